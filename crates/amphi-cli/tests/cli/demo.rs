@@ -12,7 +12,7 @@ async fn a_release_is_made_announced_and_deleted_in_every_revision() {
     let yes = |_| async { Answer::Accept(Some(json!({"confirm": true}).into())) };
     for (index, &revision) in Revision::ALL.iter().enumerate() {
         let builder = Client::builder().revision(revision).on_question([Capability::Forms], yes);
-        let client = builder.connect(&url.parse().unwrap()).await.unwrap();
+        let client = builder.connect(&url).await.unwrap();
         let (version, notes) = (revision.as_str(), "Faster checkout");
         let release = json!({"service": "shop", "version": version});
         let folder = home.path().join("amphi/demo/releases/shop").join(version);

@@ -52,7 +52,7 @@ async fn a_reload_drops_no_call_and_applies_policy() {
     assert_eq!(unasked.kind(), ErrorKind::MissingCapability(Capability::Forms));
     let yes = |_| async { Answer::Accept(Some(json!({"confirm": true}).into())) };
     let asked = Client::builder().on_question([Capability::Forms], yes);
-    let asked = asked.connect(&gateway.parse().unwrap()).await.unwrap();
+    let asked = asked.connect(&gateway).await.unwrap();
     assert_eq!(asked.call(&guarded, ()).await.unwrap().text(), "ok");
     assert_eq!(asked.call(&guarded, ()).await.unwrap_err().kind(), ErrorKind::RateLimited);
 }
@@ -84,8 +84,7 @@ async fn cancellations_and_changes_cross_the_eras() {
         let upstream = host(server.revisions([theirs])).await;
         let (_gateway, url) = serving(&mut command(home.path(), &["serve", &upstream])).await;
         for ours in eras {
-            let client =
-                Client::builder().revision(ours).connect(&url.parse().unwrap()).await.unwrap();
+            let client = Client::builder().revision(ours).connect(&url).await.unwrap();
             tokio::select! {
                 outcome = client.call("hang", ()) => panic!("{outcome:?}"),
                 () = signal.notified() => {}
@@ -119,7 +118,7 @@ async fn skills_and_apps_are_declared_and_cross_from_either_era() {
         let (_demo, demo) =
             serving(&mut command(home.path(), &["demo", "--revisions", theirs])).await;
         let (_gateway, url) = serving(&mut command(home.path(), &["serve", &demo])).await;
-        let host = Client::builder().with_apps().connect(&url.parse().unwrap()).await.unwrap();
+        let host = Client::builder().with_apps().connect(&url).await.unwrap();
         assert_eq!(host.server().extensions.iter().count(), 2);
         let skill = host.skills().await.unwrap().remove(0);
         assert!(host.skill_file(&skill, &skill.uri).await.unwrap().starts_with(b"---"));

@@ -45,7 +45,7 @@ async fn main() -> Result<()> {
     let client = Client::builder()
         .oauth(oauth(&scenario, &given))
         .on_question([Capability::Forms, Capability::Sampling, Capability::Roots], answer)
-        .connect(&url.parse()?)
+        .connect(&url)
         .await?;
     let outcome = exercise(&client, &scenario, &given).await;
     client.close().await;

@@ -204,8 +204,7 @@ pub(super) async fn replica(
                 .on_question([crate::model::Capability::Forms], async |_| {
                     crate::model::Answer::Cancel
                 });
-            let (a, b) =
-                (builder.connect(&first.parse()?).await?, builder.connect(&second.parse()?).await);
+            let (a, b) = (builder.connect(first).await?, builder.connect(second).await);
             let Ok(b) = b.inspect_err(|error| {
                 entry.fail(format!("The replica does not serve it: {error}"), fix)
             }) else {

@@ -38,8 +38,8 @@ impl Client {
     /// let sum = client.call("add", amphi::json!({"a": 1, "b": 2})).await?.text();
     /// # Ok(()) }
     /// ```
-    pub async fn connect(target: &str) -> Result<Self> {
-        Self::builder().connect(&target.parse()?).await
+    pub async fn connect(target: impl TryInto<Target, Error: Into<Error>>) -> Result<Self> {
+        Self::builder().connect(target).await
     }
 }
 
@@ -73,11 +73,15 @@ impl Builder {
         self
     }
 
-    /// Connects. The server is probed as modern, unless the revision is pinned or this builder or
-    /// a clone of it has found it to be legacy before.
-    pub async fn connect(&self, target: &Target) -> Result<Client> {
+    /// Connects to a [`Target`], or to the text of one. The server is probed as modern, unless the
+    /// revision is pinned or this builder or a clone of it has found it to be legacy before.
+    pub async fn connect(
+        &self,
+        target: impl TryInto<Target, Error: Into<Error>>,
+    ) -> Result<Client> {
+        let target = target.try_into().map_err(Into::into)?;
         self.0.remote.mistake.clone().map_or(Ok(()), Err)?;
-        probe::connect(Arc::new(self.0.clone()), target).await
+        probe::connect(Arc::new(self.0.clone()), &target).await
     }
 }
 

@@ -25,7 +25,7 @@ type Opener = dyn Fn(String) -> BoxFuture<'static, Result<()>> + Send + Sync;
 /// use amphi::client::OAuth;
 ///
 /// let oauth = OAuth::browser(async |url| Ok(eprintln!("Log in at {url}"))).remembered()?;
-/// let client = amphi::Client::builder().oauth(oauth).connect(&"https://mcp.example.com/mcp".parse()?).await?;
+/// let client = amphi::Client::builder().oauth(oauth).connect("https://mcp.example.com/mcp").await?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]

@@ -26,13 +26,13 @@ pub async fn declare(catalog: &Catalog, upstream: &Client) -> bool {
         }
         if listed.iter().any(|it| it.uri.ends_with("/SKILL.md"))
             && theirs.get(skills::EXTENSION).is_none()
-            && upstream.extension("skills/list", ()).timeout(super::GLANCE).await.is_ok()
+            && upstream.call_extension("skills/list", ()).timeout(super::GLANCE).await.is_ok()
         {
             theirs.insert(skills::EXTENSION, json!({}));
         }
     }
     for (name, settings) in theirs.iter().filter(|it| [APPS, skills::EXTENSION].contains(&it.0)) {
-        catalog.declare(name, settings.clone());
+        catalog.declare_extension(name, settings.clone());
     }
     theirs.get(skills::EXTENSION).is_some()
 }
@@ -66,7 +66,7 @@ async fn entries(client: Client) -> Result<Vec<Json>> {
     let (mut all, mut cursor) = (Vec::new(), None::<Json>);
     for _ in 0..MAX_PAGES {
         let params = Json::object(cursor.clone().map(|it| ("cursor", it)));
-        let page = client.extension("skills/list", params).await?;
+        let page = client.call_extension("skills/list", params).await?;
         all.extend(page.member("skills").unwrap_or_default().items());
         match page.member("nextCursor") {
             None => break,
@@ -85,7 +85,7 @@ fn uncached(members: impl IntoIterator<Item = (String, Json)>) -> Json {
 /// The first answer that is no error, or else the first error.
 async fn first(gateway: Gateway, cx: Context, method: &'static str, params: Json) -> Result<Json> {
     let params = &params;
-    let send = |client: Client| async move { client.extension(method, params).await };
+    let send = |client: Client| async move { client.call_extension(method, params).await };
     let mut answers = ask(&gateway, &cx, method, send).await?;
     let result = answers.swap_remove(answers.iter().position(Result::is_ok).unwrap_or(0))?;
     Ok(uncached(result.members().into_iter().filter(|it| it.0 != "_meta")))

@@ -210,7 +210,7 @@ impl Open {
             match leg {
                 Leg::Round(answers, state) => {
                     let call = sender.hook(client.perform(operation), &cx);
-                    if cx.takes_task() { call } else { call.without_task() }
+                    if cx.takes_task() { call } else { call.without_tasks() }
                         .round(answers, state)
                         .await
                 }

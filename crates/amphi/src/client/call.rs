@@ -101,7 +101,7 @@ impl<'a, T> Call<'a, T> {
     }
 
     /// Takes no task for this call, so that it is answered within itself.
-    pub fn without_task(mut self) -> Self {
+    pub fn without_tasks(mut self) -> Self {
         self.terms.declines_task = true;
         self
     }

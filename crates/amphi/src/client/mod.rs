@@ -166,7 +166,7 @@ impl Client {
     }
 
     /// Calls a method of an extension.
-    pub fn extension(&self, method: &str, params: impl Serialize) -> Call<'_, Json> {
+    pub fn call_extension(&self, method: &str, params: impl Serialize) -> Call<'_, Json> {
         let operation =
             object(params).map(|params| Operation::Extension { method: method.into(), params });
         Call::new(self, operation, outcome!(Extension))

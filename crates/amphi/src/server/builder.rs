@@ -157,7 +157,7 @@ impl Server {
         router.catalog.mount_in(&self.router.catalog, mount.clone());
         self.router.catalog.offer(router.offers());
         for (name, settings) in router.catalog.extensions().iter() {
-            self.router.catalog.declare(name, settings.clone());
+            self.router.catalog.declare_extension(name, settings.clone());
         }
         for (name, method) in router.methods.clone() {
             let inner = router.clone();

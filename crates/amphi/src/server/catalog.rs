@@ -126,15 +126,15 @@ impl Catalog {
     pub(super) fn prepare_for(&self, tool: &Entry<ToolInfo>) -> Result<()> {
         tool.warn_of_name();
         let Some(app) = &tool.behavior.app else { return Ok(()) };
-        self.declare(APPS, Json::default());
+        self.declare_extension(APPS, Json::default());
         self.add_resource(app.resource()?)
     }
 
     /// Tells clients that connect from now on of an extension, with these settings.
-    pub fn declare(&self, extension: &str, settings: impl Into<Json>) {
+    pub fn declare_extension(&self, extension: &str, settings: impl Into<Json>) {
         let settings = settings.into();
         self.0.shelves.write().extensions.insert(extension, settings.clone());
-        self.outer().inspect(|(outer, _)| outer.declare(extension, settings));
+        self.outer().inspect(|(outer, _)| outer.declare_extension(extension, settings));
     }
 
     pub(crate) fn extensions(&self) -> Meta {

@@ -41,7 +41,7 @@ impl Extension {
         Self { settings: Some(settings.into()), ..self }
     }
 
-    /// Leaves it to [`Catalog::declare`](crate::Catalog::declare) to tell clients of it.
+    /// Leaves it to [`declare_extension`](crate::Catalog::declare_extension) to tell clients of it.
     pub fn undeclared(self) -> Self {
         Self { settings: None, ..self }
     }
@@ -74,13 +74,16 @@ impl Extension {
 }
 
 impl Server {
-    /// Adds an extension. A handler reads the client's side of it with [`Context::extension`].
+    /// Adds an extension. A handler reads the client's side of it with
+    /// [`Context::client_extension`].
     pub fn extension(mut self, Extension { name, settings, methods }: Extension) -> Self {
         if !name.contains('/') || settings.as_ref().is_some_and(|it| !it.is_object()) {
             let why = "needs a name like `com.example/audit`, and settings that are an object";
             self.noting::<()>(Err(Error::setup(format!("the extension `{name}` {why}"))));
         }
-        settings.into_iter().for_each(|settings| self.router.catalog.declare(&name, settings));
+        settings
+            .into_iter()
+            .for_each(|settings| self.router.catalog.declare_extension(&name, settings));
         methods.into_iter().fold(self, |server, (name, method)| server.add_method(name, method))
     }
 
@@ -99,7 +102,7 @@ impl Server {
 impl Context {
     /// The client's settings for an extension, if it declared that in this request. Legacy
     /// requests and tasks have none.
-    pub fn extension(&self, name: &str) -> Option<Json> {
+    pub fn client_extension(&self, name: &str) -> Option<Json> {
         self.call.peer.extensions.as_ref()?.member(name)
     }
 }

@@ -23,7 +23,7 @@ impl Client {
     pub async fn skills(&self) -> Result<Vec<Skill>> {
         let (mut all, mut params, mut seen) = (Vec::new(), json!({}), ahash::HashSet::default());
         loop {
-            let page: Page = self.extension("skills/list", params).await?.parse()?;
+            let page: Page = self.call_extension("skills/list", params).await?.parse()?;
             all.extend(page.skills);
             match page.next_cursor.filter(|it| seen.len() < MAX_PAGES && seen.insert(it.clone())) {
                 Some(cursor) => params = json!({"cursor": cursor}),
@@ -34,7 +34,7 @@ impl Client {
 
     /// The skill whose `SKILL.md` is at `uri`, as it is now, listed or not.
     pub async fn skill(&self, uri: &str) -> Result<Skill> {
-        let result = self.extension("skills/get", json!({"uri": uri})).await?;
+        let result = self.call_extension("skills/get", json!({"uri": uri})).await?;
         result.member("skill").unwrap_or_default().parse()
     }
 

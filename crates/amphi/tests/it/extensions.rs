@@ -12,7 +12,7 @@ struct Greeting {
 #[tokio::test]
 async fn a_method_answers_everywhere_and_is_declared_where_there_is_a_place() {
     let greet = async |cx: Context, Greeting { name }| {
-        Ok(json!({"text": format!("Hi {name}"), "theirs": cx.extension("com.example/hi")}))
+        Ok(json!({"text": format!("Hi {name}"), "theirs": cx.client_extension("com.example/hi")}))
     };
     let extension =
         Extension::new("com.example/hi").settings(json!({"v": 1})).method("hi/say", greet);
@@ -21,12 +21,12 @@ async fn a_method_answers_everywhere_and_is_declared_where_there_is_a_place() {
     let builder = Client::builder().extension("com.example/hi", json!({"loud": true}));
     for client in server.clients(builder).await.unwrap() {
         let modern = client.revision().is_modern();
-        let said = client.extension("hi/say", json!({"name": "you"})).await.unwrap();
+        let said = client.call_extension("hi/say", json!({"name": "you"})).await.unwrap();
         assert_eq!(said.member("text"), Some(Json::string("Hi you")));
         assert_eq!(said.as_str().contains("loud"), modern);
         assert_eq!(client.server().extensions.get("com.example/hi").is_some(), modern);
         assert_eq!(
-            client.extension("hi/say", ()).await.unwrap_err().kind(),
+            client.call_extension("hi/say", ()).await.unwrap_err().kind(),
             ErrorKind::InvalidParams
         );
     }

@@ -74,7 +74,7 @@ impl Verified {
 }
 
 /// Fixed secrets, sent as bearer tokens.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ApiKeys {
     /// By their digests, so that the time that a lookup takes says nothing of them.
     keys: HashMap<[u8; 32], Principal>,

@@ -32,7 +32,7 @@ pub(super) enum Subject {
 }
 
 /// What a server's first full answer to a call was.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Started<T> {
     /// The result.

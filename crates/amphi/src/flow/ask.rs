@@ -19,6 +19,7 @@ use crate::{
 const CONFIRM: &str = "confirm";
 
 /// A question whose answer is a `T`, for [`Flow::ask_all`](crate::Flow::ask_all).
+#[must_use = "a question is put only by `Flow::ask_all`"]
 pub struct Ask<T> {
     posed: Result<Posed>,
     /// `None` if the answer does not fit, and the question is to be asked again.
@@ -37,7 +38,6 @@ pub struct Posed {
 
 impl<T> Ask<T> {
     /// Names the question for the client. Names must differ within one round.
-    #[must_use]
     pub fn key(mut self, key: impl Into<String>) -> Self {
         if let Ok(posed) = &mut self.posed {
             posed.key = Some(key.into());

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 use super::Json;
 
 /// Something that a client may be able to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Capability {
     // The order is part of the stored form: add to the end.

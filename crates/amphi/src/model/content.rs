@@ -156,6 +156,7 @@ impl From<&str> for Content {
 
 /// A picture or a sound.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Media {
     /// The bytes of its file, in base64.
     pub base64: String,
@@ -258,6 +259,7 @@ pub struct ToolUse {
 
 /// While sampling: what a tool returned.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ToolOutput {
     /// The id of the [`ToolUse`].
     pub id: String,

@@ -23,7 +23,7 @@ struct Inner {
 }
 
 /// The cause of an [`Error`]. Each revision has its own code for a cause.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The handler could not do what was asked. From a tool, the model gets to read why.

@@ -72,6 +72,7 @@ pub enum FieldKind {
 
 /// One thing that can be chosen in a [`Field`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Choice {
     /// Its value in the answer.
     pub value: String,

@@ -144,6 +144,7 @@ impl CompletionRequest {
 
 /// Something that has arguments to complete.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Reference {
     /// The prompt with this name.
     Prompt(String),

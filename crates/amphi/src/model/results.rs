@@ -169,6 +169,7 @@ impl<S: Into<String>> FromIterator<S> for Completion {
 
 /// How a list or a resource may be cached. The default is private, and stale at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Cache {
     /// How long it stays fresh.
     pub ttl: Duration,

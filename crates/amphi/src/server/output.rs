@@ -31,7 +31,7 @@ type AnyError = Box<dyn std::error::Error + Send + Sync>;
 ///     Structured(Weather { celsius: 21.5 })
 /// }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Structured<T>(pub T);
 
 /// What a tool may return: text, a number, `()`, [`Content`], a `Vec` of it, [`Structured`],

@@ -41,6 +41,7 @@ use crate::{
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 /// A server that is listening, and has not begun to accept.
+#[must_use = "nothing is accepted until it is served"]
 pub struct HttpServer {
     listener: TcpListener,
     address: SocketAddr,

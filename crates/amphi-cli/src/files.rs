@@ -1,10 +1,15 @@
 //! Reads the files that people write.
 
-use std::path::Path;
+use std::{fmt::Display, path::Path};
 
-use amphi::Result;
+use amphi::{Error, Result};
 
 use crate::mistake;
+
+/// Makes the error for what is wrong with `path`.
+pub fn at<Why: Display>(path: &Path) -> impl Fn(Why) -> Error {
+    move |why| mistake(format!("{}: {why}", path.display()))
+}
 
 /// The text of a UTF-8 file, without its byte-order mark.
 pub async fn read_text(path: &Path) -> Result<String> {
@@ -12,13 +17,10 @@ pub async fn read_text(path: &Path) -> Result<String> {
         let is_encoding = error.kind() == std::io::ErrorKind::InvalidData;
         let why =
             if is_encoding { "it is not UTF-8; save it as that".into() } else { error.to_string() };
-        mistake(format!("{}: {why}", path.display()))
+        at(path)(why)
     })?;
     if text.contains('\r') && !text.contains('\n') {
-        return Err(mistake(format!(
-            "{}: its lines end in CR; save it with LF or CRLF",
-            path.display()
-        )));
+        return Err(at(path)("its lines end in CR; save it with LF or CRLF"));
     }
     Ok(text.trim_start_matches('\u{feff}').into())
 }

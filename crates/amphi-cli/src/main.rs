@@ -5,6 +5,7 @@ mod demo;
 mod files;
 mod gateway;
 mod listen;
+mod new;
 mod remote;
 mod signals;
 mod terminal;
@@ -40,6 +41,8 @@ enum Command {
     Serve(gateway::Serve),
     /// Serve a small release desk to try clients against
     Demo(demo::Demo),
+    /// Write a Rust project with a server, a tool and its test
+    New(new::New),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -55,6 +58,9 @@ impl Command {
             Self::Login(it) => remote::interruptible(it.run()).await,
             Self::Serve(it) => it.run().await.map(|()| ExitCode::SUCCESS),
             Self::Demo(it) => it.run().await.map(|()| ExitCode::SUCCESS),
+            Self::New(it) => {
+                tokio::task::spawn_blocking(|| it.run()).await?.map(|()| ExitCode::SUCCESS)
+            }
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "amphi", &mut script);

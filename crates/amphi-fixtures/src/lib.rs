@@ -1,5 +1,8 @@
 //! What the fixture servers share: the allocator, their flags, and two tools.
 
+#[cfg(doctest)]
+mod manual;
+
 use std::{fs::File, io::Write, path::PathBuf, sync::Arc};
 
 use amphi::{Error, Result, Revision, Server, auth::Issuer};

@@ -1,4 +1,4 @@
-#![cfg_attr(feature = "http", doc = include_str!("../README.md"))]
+#![cfg_attr(feature = "http", doc = include_str!(concat!("../", env!("CARGO_PKG_README"))))]
 #![cfg_attr(
     not(feature = "http"),
     doc = "Model Context Protocol servers that serve every revision exactly."
@@ -20,8 +20,6 @@ mod hosts;
 mod hub;
 mod lifecycle;
 mod lines;
-#[cfg(all(doctest, feature = "full"))]
-mod manual;
 pub mod model;
 #[cfg(any(feature = "oauth", feature = "client"))]
 mod net;
@@ -55,9 +53,12 @@ pub use transport::http::{AdminService, HttpBody, HttpServer, HttpService};
 pub use wire::Revision;
 pub use {schemars, serde, serde_json::json};
 
-/// For the code that the macros write.
+/// For the code that the macros write, and for the command line.
 #[doc(hidden)]
 pub mod __private {
+    /// Where this crate was compiled from, which `amphi new` makes a project depend on.
+    pub const SOURCE_FOLDER: &str = env!("CARGO_MANIFEST_DIR");
+
     /// Runs a handler that is not async where it may block.
     pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
         match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {

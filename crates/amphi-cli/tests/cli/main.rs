@@ -4,6 +4,7 @@ mod calls;
 mod config;
 mod demo;
 mod gateway;
+mod new;
 
 use std::{path::Path, process::Stdio};
 

@@ -15,14 +15,17 @@ pub fn stop(hangups: bool) -> Result<impl Future<Output = ()>> {
     })
 }
 
+/// Resolves at the first request to stop from now on. A process does not outlive its console.
 #[cfg(windows)]
 pub fn stop(_hangups: bool) -> Result<impl Future<Output = ()>> {
-    use tokio::signal::windows::{ctrl_c, ctrl_close};
-    let (mut interrupted, mut closed) = (ctrl_c()?, ctrl_close()?);
+    use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close, ctrl_shutdown};
+    let mut events = (ctrl_c()?, ctrl_break()?, ctrl_close()?, ctrl_shutdown()?);
     Ok(async move {
         tokio::select! {
-            _ = interrupted.recv() => {}
-            _ = closed.recv() => {}
+            _ = events.0.recv() => {}
+            _ = events.1.recv() => {}
+            _ = events.2.recv() => {}
+            _ = events.3.recv() => {}
         }
     })
 }

@@ -16,7 +16,8 @@ pub fn state_directory() -> Result<PathBuf> {
     Ok(base.join("amphi"))
 }
 
-/// Makes a new file, and any folders above it, for their owner alone.
+/// Makes a new file, and any folders above it, for their owner alone. On Windows they inherit the
+/// access list of the folder above, which under `LOCALAPPDATA` shuts out other users.
 #[cfg(any(feature = "sqlite", feature = "client"))]
 pub(crate) fn create_private(path: &std::path::Path) -> std::io::Result<std::fs::File> {
     let (mut folder, mut file) = (std::fs::DirBuilder::new(), std::fs::OpenOptions::new());

@@ -65,7 +65,10 @@ impl FromStr for Location {
             None if url.trim() == "memory" => Ok(Self::Memory),
             Some(("sqlite", ":memory:")) => Ok(Self::Memory),
             Some(("sqlite", path)) if !path.trim_start_matches('/').is_empty() => {
-                Ok(Self::Sqlite(path.strip_prefix("//").unwrap_or(path).into()))
+                let path = path.strip_prefix("//").unwrap_or(path);
+                // As a URL, a path on Windows has a slash before its drive: `sqlite:///C:/state.db`.
+                let on_drive = |rest: &&str| cfg!(windows) && rest.get(1..2) == Some(":");
+                Ok(Self::Sqlite(path.strip_prefix('/').filter(on_drive).unwrap_or(path).into()))
             }
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(url.trim().into())),
             // The text may hold a password, so it is not repeated.

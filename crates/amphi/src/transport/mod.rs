@@ -12,17 +12,29 @@ pub(crate) use outlet::Outlet;
 /// Resolves when the process is asked to stop. The handlers are in place once this returns.
 pub(crate) fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
-    let (mut first, mut second) = {
+    {
         use tokio::signal::unix::{SignalKind, signal};
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
-    };
+        let (mut terminated, mut interrupted) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        Ok(async move {
+            tokio::select! {
+                _ = terminated.recv() => {}
+                _ = interrupted.recv() => {}
+            }
+        })
+    }
+    // Break is the one event that can be sent to a single group, and a container gets shutdown.
     #[cfg(windows)]
-    let (mut first, mut second) =
-        (tokio::signal::windows::ctrl_close()?, tokio::signal::windows::ctrl_c()?);
-    Ok(async move {
-        tokio::select! {
-            _ = first.recv() => {}
-            _ = second.recv() => {}
-        }
-    })
+    {
+        use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close, ctrl_shutdown};
+        let mut events = (ctrl_c()?, ctrl_break()?, ctrl_close()?, ctrl_shutdown()?);
+        Ok(async move {
+            tokio::select! {
+                _ = events.0.recv() => {}
+                _ = events.1.recv() => {}
+                _ = events.2.recv() => {}
+                _ = events.3.recv() => {}
+            }
+        })
+    }
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// What a child needs to find programs, its user's files and its locale.
-const ESSENTIAL: [&str; 19] = [
+const ESSENTIAL: &[&str] = &[
     "PATH",
     "HOME",
     "USER",
@@ -27,14 +27,21 @@ const ESSENTIAL: [&str; 19] = [
     "TMPDIR",
     "TZ",
     "APPDATA",
+    "COMSPEC",
+    "HOMEDRIVE",
+    "HOMEPATH",
     "LOCALAPPDATA",
     "PATHEXT",
+    "PROCESSOR_ARCHITECTURE",
+    "PROGRAMDATA",
     "SYSTEMDRIVE",
     "SYSTEMROOT",
     "TEMP",
+    "TMP",
     "USERNAME",
     "USERPROFILE",
     "PROGRAMFILES",
+    "WINDIR",
 ];
 
 /// How long a child gets to exit once its input has ended, and again after SIGTERM.
@@ -61,12 +68,18 @@ impl Child {
     pub(super) fn spawn(command: &Command, inbox: Arc<Inbox>) -> Result<Self> {
         let (program, arguments) =
             command.words.split_first().ok_or_else(|| Error::setup("The command is empty"))?;
-        let mut wrapped = CommandWrap::with_new(program, |child| {
+        #[cfg(windows)]
+        let file = locate(program, command).unwrap_or_else(|| program.into());
+        #[cfg(not(windows))]
+        let file = program;
+        let mut wrapped = CommandWrap::with_new(file, |child| {
             let passes = |name: &str| {
+                // Windows ignores the case of these names.
+                let name = name.to_ascii_uppercase();
                 if command.inherits {
                     !name.starts_with("AMPHI_")
                 } else {
-                    ESSENTIAL.contains(&&*name.to_ascii_uppercase())
+                    ESSENTIAL.contains(&&*name)
                 }
             };
             child
@@ -84,8 +97,9 @@ impl Child {
         });
         #[cfg(unix)]
         wrapped.wrap(process_wrap::tokio::ProcessGroup::leader());
+        // With both, the job ends even if this process is terminated, as clients there do.
         #[cfg(windows)]
-        wrapped.wrap(process_wrap::tokio::JobObject);
+        wrapped.wrap(process_wrap::tokio::KillOnDrop).wrap(process_wrap::tokio::JobObject);
         let group = wrapped
             .spawn()
             .map(Group)
@@ -99,6 +113,16 @@ impl Child {
         });
         Ok(Self { outlet, gone })
     }
+}
+
+/// Finds a program as a shell in the child's place would. Left to itself Windows tries only `.exe`,
+/// and `npx` is `npx.cmd`.
+#[cfg(windows)]
+fn locate(program: &str, command: &Command) -> Option<std::path::PathBuf> {
+    let given = command.environment.iter().rfind(|(name, _)| name.eq_ignore_ascii_case("PATH"));
+    let path = given.map(|(_, value)| value.clone()).or_else(|| std::env::var_os("PATH"));
+    let folder = std::path::absolute(command.folder.as_deref().unwrap_or(".".as_ref())).ok()?;
+    which::which_in(program, path, folder).ok()
 }
 
 /// Runs until the child is gone, and says why it is.
@@ -146,11 +170,13 @@ async fn supervise(
             _ = child.wait() => {}
             () = async { (&mut listen).await; std::future::pending().await } => {}
         }
-        let mut status = timeout(GRACE, child.wait()).await.ok();
+        let status = timeout(GRACE, child.wait()).await.ok();
+        // Windows has no gentler way to end a process than the next.
         #[cfg(unix)]
-        if status.is_none() && child.signal(15).is_ok() {
-            status = timeout(GRACE, child.wait()).await.ok();
-        }
+        let status = match status {
+            None if child.signal(15).is_ok() => timeout(GRACE, child.wait()).await.ok(),
+            status => status,
+        };
         child.start_kill().ok();
         use futures_util::future::FusedFuture;
         let rest = async {

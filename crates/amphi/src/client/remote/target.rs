@@ -86,11 +86,13 @@ impl FromStr for Target {
         {
             return Ok(Self::Url(text.into()));
         }
-        // On Windows a backslash is part of a path.
-        let words =
-            shlex::split(&if cfg!(windows) { text.replace('\\', "\\\\") } else { text.into() });
+        // On Windows a backslash is part of a path, so it hides behind what no argument can hold.
+        let backslash = if cfg!(windows) { "\0" } else { "\\" };
+        let words = shlex::split(&text.replace('\\', backslash));
         match words.filter(|words| !words.is_empty()) {
-            Some(words) => Ok(Self::Command(Command::new(words))),
+            Some(words) => Ok(Self::Command(Command::new(
+                words.iter().map(|word| word.replace(backslash, "\\")),
+            ))),
             None => {
                 Err(Error::setup("A target is a URL, or a command line with its quotes closed"))
             }

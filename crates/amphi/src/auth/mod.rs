@@ -78,7 +78,7 @@ impl Verified {
 pub struct ApiKeys {
     /// By their digests, so that the time that a lookup takes says nothing of them.
     keys: HashMap<[u8; 32], Principal>,
-    has_weak_key: bool,
+    mistake: Option<&'static str>,
 }
 
 impl ApiKeys {
@@ -90,8 +90,12 @@ impl ApiKeys {
     /// Lets whoever has `secret`, of at least 16 bytes, call as `principal`.
     #[must_use]
     pub fn key(mut self, secret: &str, principal: Principal) -> Self {
-        self.has_weak_key |= secret.trim().len() < 16;
-        self.keys.insert(Sha256::digest(secret.trim()).into(), principal);
+        if secret.trim().len() < 16 {
+            self.mistake = Some("an API key is shorter than 16 bytes");
+        }
+        if self.keys.insert(Sha256::digest(secret.trim()).into(), principal).is_some() {
+            self.mistake = Some("an API key is given twice");
+        }
         self
     }
 }
@@ -103,12 +107,8 @@ impl Verifier for ApiKeys {
     }
 
     fn check(&self) -> Result<()> {
-        match self.has_weak_key {
-            true => Err(Error::setup(
-                "an API key is shorter than 16 bytes; make one with `openssl rand -hex 24`",
-            )),
-            false => Ok(()),
-        }
+        let advise = |why| Error::setup(format!("{why}; make one with `openssl rand -hex 24`"));
+        self.mistake.map(advise).map_or(Ok(()), Err)
     }
 }
 

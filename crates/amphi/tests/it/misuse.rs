@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use amphi::{
-    Context, Headers, Json, Resource, Server, State, Tool, json, model::Cache, testing::TestServer,
+    Context, Headers, Json, Principal, Resource, Server, State, Tool, auth::ApiKeys, json,
+    model::Cache, testing::TestServer,
 };
 
 use crate::support::add;
@@ -14,6 +15,7 @@ async fn mistakes_stop_the_start_with_advice() {
     let with = |schema| new().tool(Tool::new("t", async |_: Json| "").input_schema(schema));
     let property = |schema| with(json!({"type": "object", "properties": {"p": schema}}));
     let public = Cache::public(Duration::from_secs(1));
+    let (key, user) = ("a secret of many bytes", |name| Principal::new("keys", name));
     let deep = (0..70).fold(json!({}), |inner, _| json!({"not": inner}));
     let cases = [
         (new().tool(add).tool(add), "tool `add` is defined twice"),
@@ -51,6 +53,7 @@ async fn mistakes_stop_the_start_with_advice() {
         (new().tool(add().visible_if(|_| true)).list_cache(public), "use `Cache::private`"),
         (new().revisions([]), "serves no revision"),
         (new().store("mysql://user:secret@host"), "must be `memory`"),
+        (new().auth(ApiKeys::new().key(key, user("a")).key(key, user("b"))), "is given twice"),
         (new().keys("short"), "openssl rand -base64 32"),
         (new().allow_origin("example.com/page"), "is not an origin"),
     ];

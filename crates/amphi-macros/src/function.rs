@@ -3,8 +3,8 @@
 use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{
-    Attribute, Error, Expr, ExprLit, FnArg, Ident, ItemFn, Lit, LitStr, Pat, PatType, Result,
-    ReturnType, Type, ext::IdentExt, spanned::Spanned,
+    Attribute, Error, Expr, ExprLit, FnArg, Ident, ItemFn, Lit, LitStr, Pat, PatType, PathSegment,
+    Result, ReturnType, Type, ext::IdentExt, spanned::Spanned,
 };
 
 use crate::options::{Kind, Options};
@@ -97,9 +97,7 @@ impl Parameters {
     fn add(&mut self, kind: Kind, parameter: &mut PatType) -> Result<()> {
         let (attributes, declared) = (std::mem::take(&mut parameter.attrs), &*parameter.ty);
         let last = match declared {
-            Type::Path(path) => {
-                path.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default()
-            }
+            Type::Path(path) => path.path.segments.last().and_then(known_name).unwrap_or_default(),
             Type::Reference(_) => {
                 return Err(Error::new_spanned(
                     declared,
@@ -169,6 +167,12 @@ impl Parameters {
             None => Ok(()),
         }
     }
+}
+
+/// The name by which a type may be one of amphi's. A `State` or `Args` with no `<T>` is the user's.
+fn known_name(last: &PathSegment) -> Option<String> {
+    let name = last.ident.to_string();
+    (matches!(&*name, "State" | "Args") != last.arguments.is_none()).then_some(name)
 }
 
 /// The doc comment, with the lines of each paragraph as they were written.

@@ -26,6 +26,7 @@ use proc_macro::TokenStream;
 /// | `scope = "…"` | Callers need this scope; may be repeated |
 /// | `visible_if = function` | It exists only for callers for whom `function(&Context)` is true |
 /// | `timeout = duration` | One run may take this long |
+/// | `app = …`, `app_only`, `model_only` | It has a page, or is hidden from the model or from pages |
 /// | `reusable_state` | It has no effects, so an answer may be sent twice |
 #[proc_macro_attribute]
 pub fn tool(options: TokenStream, function: TokenStream) -> TokenStream {

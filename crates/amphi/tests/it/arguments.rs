@@ -313,3 +313,18 @@ async fn json_is_read_as_serde_json_reads_it() {
     let halved = br#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"echo","arguments":{"text":"\ud83d\u0041"}}}"#;
     assert_eq!(raw.send("POST", &halved[..]).await.said().await, "\u{fffd}A");
 }
+
+#[tokio::test]
+async fn an_argument_may_have_a_type_of_its_own_named_state() {
+    #[derive(Debug, Deserialize, JsonSchema)]
+    enum State {
+        Open,
+    }
+    #[amphi::tool]
+    async fn issues(state: State) -> String {
+        format!("{state:?}")
+    }
+    for client in clients(Server::new("test", "1").tool(issues)).await {
+        assert_eq!(client.call("issues", json!({"state": "Open"})).await.unwrap().text(), "Open");
+    }
+}

@@ -132,6 +132,11 @@ impl Link for Memory {
 pub struct Transcript(Arc<Mutex<Vec<Json>>>);
 
 impl Transcript {
+    /// An empty one.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// The messages since this was last called.
     pub fn take(&self) -> Vec<Json> {
         std::mem::take(&mut self.0.lock())
@@ -148,7 +153,7 @@ impl Transcript {
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<()> {
 /// let server = TestServer::start(Server::new("desk", "1.0").tool(delete)).await?;
-/// let script = Script::default();
+/// let script = Script::new();
 /// let client = server.connect(script.client()).await?;
 ///
 /// script.confirm().decline();
@@ -161,6 +166,11 @@ impl Transcript {
 pub struct Script(Arc<Mutex<(VecDeque<Answer>, Vec<Question>)>>);
 
 impl Script {
+    /// One with no answers yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// A client that can be asked anything, and answers from this script. Past its end, it fails.
     pub fn client(&self) -> Builder {
         use Capability::*;

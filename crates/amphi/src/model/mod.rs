@@ -35,7 +35,7 @@ pub use json::{Json, Meta};
 pub use list::Page;
 pub(crate) use list::{List, Listed, Memo};
 pub(crate) use notice::Notice;
-pub use notice::{Change, Interests, Log, LogLevel, Progress};
+pub use notice::{Amount, Change, Interests, Log, LogLevel, Progress};
 pub use operation::{CompletionRequest, Operation, Outcome, Reference};
 pub use principal::Principal;
 pub use question::{

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,20 +18,49 @@ pub struct Progress {
 
 impl Progress {
     /// This much is done.
-    pub fn new(done: impl Into<f64>) -> Self {
-        Self { done: done.into(), ..Self::default() }
+    pub fn new(done: impl Amount) -> Self {
+        Self { done: done.to_f64(), ..Self::default() }
     }
 
     /// Sets the amount in all.
     #[must_use]
-    pub fn of(self, total: impl Into<f64>) -> Self {
-        Self { total: Some(total.into()), ..self }
+    pub fn of(self, total: impl Amount) -> Self {
+        Self { total: Some(total.to_f64()), ..self }
     }
 
     /// Says what is happening.
     #[must_use]
     pub fn message(self, message: impl Into<String>) -> Self {
         Self { message: Some(message.into()), ..self }
+    }
+}
+
+/// A number that [`Progress`] can count in. Unlike `Into<f64>`, it takes a `usize` or a `u64`.
+pub trait Amount {
+    /// The nearest `f64`.
+    fn to_f64(self) -> f64;
+}
+
+macro_rules! amounts {
+    ($($number:ty),*) => {$(
+        impl Amount for $number {
+            fn to_f64(self) -> f64 {
+                self as f64
+            }
+        }
+    )*};
+}
+
+amounts!(f32, f64, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
+
+/// As in `Copying (3 of 10)`.
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let of = self.total.map(|total| format!(" of {total}")).unwrap_or_default();
+        match &self.message {
+            Some(message) => write!(f, "{message} ({}{of})", self.done),
+            None => write!(f, "{}{of}", self.done),
+        }
     }
 }
 

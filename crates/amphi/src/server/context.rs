@@ -7,11 +7,18 @@ use std::{
 };
 
 use http::HeaderMap;
+use tokio::time::Instant;
 
 use super::{Catalog, Host, Router, outbox::Outbox};
-use crate::model::{
-    Capability, ClientCapabilities, Json, Log, LogLevel, Notice, Peer, Principal, Progress,
+use crate::{
+    flow::Flow,
+    model::{
+        Capability, ClientCapabilities, Json, Log, LogLevel, Notice, Peer, Principal, Progress,
+    },
 };
+
+/// Each status of a task is a write to the store, so progress sets one no more often than this.
+const STATUS_EVERY: Duration = Duration::from_secs(1);
 
 /// A handler's view of its call: who is calling, and the way back to them.
 ///
@@ -162,17 +169,33 @@ impl Context {
 
     /// Reports progress, if the client asked for it. A report that is no further than the last
     /// is dropped. Waits while the client is slow to read.
+    ///
+    /// In a task it becomes the [status message](crate::Flow::status), at most once a second.
     pub async fn progress(&self, progress: Progress) {
-        let wanted = self.call.wants_progress && progress.done.is_finite() && {
+        let wanted = (self.call.wants_progress || self.is_task()) && progress.done.is_finite() && {
             let mut shared = self.call.outbox.lock();
             let further = shared.progress.is_none_or(|last| progress.done > last);
             let wanted = further && !shared.is_replaying();
             shared.progress = if wanted { Some(progress.done) } else { shared.progress };
             wanted
         };
-        if wanted {
+        if wanted && self.is_task() {
+            Box::pin(self.progress_as_status(progress)).await;
+        } else if wanted {
             self.call.outbox.send(Notice::Progress(progress)).await;
         }
+    }
+
+    async fn progress_as_status(&self, progress: Progress) {
+        {
+            let last = &mut self.call.outbox.lock().status_set;
+            if last.is_some_and(|last| last.elapsed() < STATUS_EVERY) {
+                return;
+            }
+            *last = Some(Instant::now());
+        }
+        // It fails only if the task is no longer this run's, which then ends anyway.
+        Flow { cx: self.clone() }.status(progress.to_string()).await.ok();
     }
 
     /// Sends the client a line of log, if it wants that level.
@@ -194,7 +217,7 @@ impl Context {
         self.call.log_level.is_some_and(|least| level >= least)
     }
 
-    /// Whether the client wants to hear of progress.
+    /// Whether the client asked for notifications of progress. A task's never has.
     pub fn wants_progress(&self) -> bool {
         self.call.wants_progress
     }

@@ -45,6 +45,8 @@ pub(crate) struct Shared {
     /// What later runs and spans continue.
     pub(crate) trace: Option<Box<TraceContext>>,
     pub(super) progress: Option<f64>,
+    /// When progress last became a task's status.
+    pub(super) status_set: Option<tokio::time::Instant>,
     pub(crate) waker: Option<Waker>,
     /// Made when the handler first uses its flow.
     pub(crate) journal: Option<Box<Journal>>,

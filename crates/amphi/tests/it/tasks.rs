@@ -6,7 +6,7 @@ use amphi::{
     Context, Error, ErrorKind, Flow, Handle, Principal, Result, Server, State, Tool,
     client::Started,
     json,
-    model::TaskStatus,
+    model::{Progress, TaskStatus},
     testing::{Script, TestServer},
 };
 use futures_util::future::join_all;
@@ -97,6 +97,27 @@ async fn one_body_is_a_task_in_two_forms_and_a_plain_call_otherwise() {
             );
             assert_eq!(effects.take(), ["a began", "a ended", "b began", "b ended", "first"]);
         }
+    }
+}
+
+#[tokio::test]
+async fn progress_in_a_task_is_its_status_at_most_once_a_second() {
+    #[amphi::tool(task)]
+    async fn copy(cx: Context, State(effects): State<Effects>, files: Vec<String>) {
+        for (done, file) in files.iter().enumerate() {
+            cx.progress(Progress::new(done).of(files.len()).message(file)).await;
+            pause(if file == "large" { 1100 } else { 0 }).await;
+        }
+        effects.add("copied");
+        cx.cancelled().await;
+    }
+    let effects = Effects::default();
+    let server = TestServer::start(server(&effects).tool(copy)).await.unwrap();
+    for client in &server.clients(Script::new().client()).await.unwrap()[3..] {
+        let call = client.call("copy", json!({"files": ["large", "a", "b"]}));
+        let Started::Task(task) = call.start().await.unwrap() else { panic!("it is a task") };
+        eventually("the copy", async || effects.take().pop()).await;
+        assert_eq!(client.task(&task.id).await.unwrap().message.unwrap(), "a (1 of 3)");
     }
 }
 

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Capability, Json};
 
+/// How far down a chain of sources to look.
+const MAX_SOURCES: usize = 16;
+
 /// A result whose error is an amphi [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -11,7 +14,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// Any standard error converts into one of kind [`Failed`](ErrorKind::Failed), so `?` works in
 /// handlers. For that reason this type does not itself implement [`std::error::Error`]; it
-/// converts into a `Box` of one.
+/// converts into a `Box` of one. [`wrap`](Self::wrap) takes the errors that `?` does not.
+///
+/// The caller gets the message alone. `Debug` adds the sources of a converted error, for your logs.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Error(Box<Inner>);
 
@@ -20,6 +25,9 @@ struct Inner {
     kind: ErrorKind,
     message: String,
     data: Option<Json>,
+    /// The messages of its sources. They may be private, so they stay in this process.
+    #[serde(skip)]
+    sources: Vec<String>,
 }
 
 /// The cause of an [`Error`]. Each revision has its own code for a cause.
@@ -50,7 +58,7 @@ pub enum ErrorKind {
     NotFound,
     /// No such resource.
     ResourceNotFound,
-    /// The client did not declare something that the handler needs.
+    /// The client, or its revision, lacks something that the handler needs.
     MissingCapability(Capability),
     /// An HTTP header is missing or contradicts the body.
     HeaderMismatch,
@@ -81,7 +89,7 @@ pub enum ErrorKind {
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Inner { kind, message: message.into(), data: None }))
+        Self(Box::new(Inner { kind, message: message.into(), data: None, sources: Vec::new() }))
     }
 
     /// The handler could not do what was asked.
@@ -92,6 +100,34 @@ impl Error {
     /// The arguments break a rule that the schema cannot state.
     pub fn invalid_arguments(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidArguments, message)
+    }
+
+    /// Something that the handler depends on is down, and a later try may work. A
+    /// [`step`](crate::Flow::step) does not record this, and a task that ends in it runs again.
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message).passing()
+    }
+
+    /// Converts what `?` cannot: a boxed error, `anyhow`'s or a string. It is of kind
+    /// [`Failed`](ErrorKind::Failed), unless it is one of these that was boxed.
+    ///
+    /// ```
+    /// fn port() -> Result<u16, Box<dyn std::error::Error + Send + Sync>> {
+    ///     Ok("eighty".parse()?)
+    /// }
+    ///
+    /// let error = port().map_err(amphi::Error::wrap).unwrap_err();
+    /// assert_eq!(error.message(), "invalid digit found in string");
+    /// ```
+    pub fn wrap(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let other = match error.into().downcast::<Standard>() {
+            Ok(ours) => return ours.0,
+            Err(other) => other,
+        };
+        let mut error = Self::failed(other.to_string());
+        let sources = std::iter::successors(other.source(), |source| source.source());
+        error.0.sources = sources.take(MAX_SOURCES).map(ToString::to_string).collect();
+        error
     }
 
     /// There is no resource at `uri`.
@@ -168,24 +204,17 @@ impl Error {
 
     pub(crate) fn missing(capability: Capability) -> Self {
         let message = format!(
-            "This needs the client capability `{}`, which the client did not declare",
+            "This needs the client capability `{}`, which the client did not declare, or which \
+             its revision of MCP lacks",
             capability.name()
         );
         Self::new(ErrorKind::MissingCapability(capability), message)
-    }
-
-    /// Takes in whatever a handler returned as its error.
-    pub(crate) fn from_boxed(error: Box<dyn std::error::Error + Send + Sync>) -> Self {
-        match error.downcast::<Standard>() {
-            Ok(ours) => ours.0,
-            Err(other) => Self::failed(other.to_string()),
-        }
     }
 }
 
 impl<E: std::error::Error + Send + Sync + 'static> From<E> for Error {
     fn from(error: E) -> Self {
-        Self::from_boxed(Box::new(error))
+        Self::wrap(error)
     }
 }
 
@@ -210,7 +239,9 @@ impl fmt::Display for Error {
 // `main` prints the error that it returns with `Debug`, so this is for people too.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({:?})", self.0.message, self.0.kind)
+        f.write_str(&self.0.message)?;
+        self.0.sources.iter().try_for_each(|source| write!(f, ": {source}"))?;
+        write!(f, " ({:?})", self.0.kind)
     }
 }
 

@@ -72,6 +72,12 @@ impl Principal {
         self.scopes().iter().any(|granted| granted == scope)
     }
 
+    /// Fails as a tool's `scope` does, so that the client can ask for it. For a scope that depends
+    /// on the arguments.
+    pub fn require_scope(&self, scope: &str) -> Result<()> {
+        self.require(&[scope.into()])
+    }
+
     /// One claim of the caller's token.
     pub fn claim(&self, name: &str) -> Option<Json> {
         self.0.as_ref()?.claims.member(name)

@@ -138,7 +138,7 @@ impl<T: IntoReadResult> IntoReadResult for Option<T> {
 
 impl<T: IntoToolResult, E: Into<AnyError>> IntoToolResult for Result<T, E> {
     fn into_tool_result(self) -> Result<ToolResult> {
-        self.map_err(|error| Error::from_boxed(error.into()))?.into_tool_result()
+        self.map_err(Error::wrap)?.into_tool_result()
     }
 
     fn output_schema() -> Option<Json> {
@@ -148,12 +148,12 @@ impl<T: IntoToolResult, E: Into<AnyError>> IntoToolResult for Result<T, E> {
 
 impl<T: IntoPromptResult, E: Into<AnyError>> IntoPromptResult for Result<T, E> {
     fn into_prompt_result(self) -> Result<PromptResult> {
-        self.map_err(|error| Error::from_boxed(error.into()))?.into_prompt_result()
+        self.map_err(Error::wrap)?.into_prompt_result()
     }
 }
 
 impl<T: IntoReadResult, E: Into<AnyError>> IntoReadResult for Result<T, E> {
     fn into_read_result(self) -> Result<ReadResult> {
-        self.map_err(|error| Error::from_boxed(error.into()))?.into_read_result()
+        self.map_err(Error::wrap)?.into_read_result()
     }
 }

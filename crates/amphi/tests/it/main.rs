@@ -5,6 +5,7 @@
 mod arguments;
 mod catalog;
 mod eras;
+mod errors;
 mod exactness;
 mod extensions;
 mod http;

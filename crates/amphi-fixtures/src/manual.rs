@@ -20,3 +20,9 @@ struct Servers;
 
 #[doc = include_str!("../../../docs/extensions.md")]
 struct Extensions;
+
+#[doc = include_str!("../../../docs/from-rmcp.md")]
+struct FromRmcp;
+
+#[doc = include_str!("../../../docs/rollout.md")]
+struct Rollout;

@@ -225,6 +225,32 @@ async fn oddities_are_tolerated() {
 }
 
 #[tokio::test]
+async fn a_malformed_field_of_an_event_is_passed_over() {
+    let id = Arc::new(Mutex::new(json!(null)));
+    let proxy = Proxy::new(&serve(server()).await, move |sent| {
+        let id = id.clone();
+        async move {
+            match (sent.method(), sent.header("last-event-id")) {
+                ("tools/call", _) => {
+                    *id.lock().unwrap() = sent.body["id"].clone();
+                    let odd = "id: 2\0\n\u{feff}id: 3\nretry: +3600000";
+                    events(format!("\u{feff}id: 1\nretry: 1\n\n{odd}\n\n"))
+                }
+                ("GET", "1") => {
+                    let result = json!({"content": [{"type": "text", "text": "resumed"}]});
+                    let reply =
+                        json!({"jsonrpc": "2.0", "id": *id.lock().unwrap(), "result": result});
+                    events(format!("\u{feff}data: {reply}\n\n"))
+                }
+                _ => sent.forward().await,
+            }
+        }
+    })
+    .await;
+    assert_eq!(soon(sum(&pinned(&proxy.url, LEGACY).await)).await.unwrap(), "resumed");
+}
+
+#[tokio::test]
 async fn an_empty_cursor_is_followed_and_a_repeated_one_is_not() {
     let proxy = Proxy::answering("prompts/list", |sent| {
         let (name, next) = match sent.body["params"]["cursor"].as_str() {

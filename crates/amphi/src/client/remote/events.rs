@@ -6,6 +6,8 @@ use bytes::{Buf, Bytes};
 
 use crate::model::{Error, ErrorKind, Result};
 
+const MARK: &[u8] = "\u{feff}".as_bytes();
+
 #[derive(Default)]
 pub(super) struct Events {
     limit: usize,
@@ -13,6 +15,8 @@ pub(super) struct Events {
     line: Vec<u8>,
     /// The last line ended in a carriage return, so a line feed that follows is part of that.
     after_return: bool,
+    /// The first line, which alone may start with a byte-order mark, has been read.
+    has_begun: bool,
     event: Event,
     id: Option<Vec<u8>>,
     /// Of the last whole event.
@@ -68,6 +72,9 @@ impl Events {
                 break;
             }
             self.after_return = self.chunk.get_u8() == b'\r';
+            if !std::mem::replace(&mut self.has_begun, true) && self.line.starts_with(MARK) {
+                self.line.drain(..MARK.len());
+            }
             if !self.line.is_empty() {
                 self.field();
                 continue;
@@ -82,7 +89,7 @@ impl Events {
     }
 
     fn field(&mut self) {
-        let line = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line);
+        let line = &self.line[..];
         let (name, value) =
             memchr::memchr(b':', line).map_or((line, &[][..]), |at| (&line[..at], &line[at + 1..]));
         let value = value.strip_prefix(b" ").unwrap_or(value);
@@ -91,8 +98,8 @@ impl Events {
                 [value, b"\n"].iter().for_each(|part| self.event.data.extend_from_slice(part))
             }
             b"event" => self.event.name = value.into(),
-            b"id" => self.id = Some(value.into()),
-            b"retry" => {
+            b"id" if !value.contains(&0) => self.id = Some(value.into()),
+            b"retry" if value.iter().all(u8::is_ascii_digit) => {
                 self.retry = str::from_utf8(value)
                     .ok()
                     .and_then(|it| it.parse().ok())

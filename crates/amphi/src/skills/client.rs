@@ -56,7 +56,7 @@ impl Client {
         } else if listed.digest != digest(&bytes) {
             return Err(refused("its digest is not the manifest's"));
         } else if uri == skill.uri
-            && front_matter(&bytes).map_err(|why| refused(&why))?
+            && front_matter::read(&bytes).map_err(|why| refused(&why))?
                 != skill.front_matter.parse::<Value>()?
         {
             return Err(refused("its front matter is not what was listed"));

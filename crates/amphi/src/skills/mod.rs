@@ -2,6 +2,7 @@
 
 mod client;
 mod folder;
+mod front_matter;
 mod serve;
 
 use serde::{Deserialize, Serialize};
@@ -54,20 +55,4 @@ fn listed<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<SkillFile>, D
 
 fn digest(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
-}
-
-/// The YAML between the first two `---` lines of a `SKILL.md`.
-fn front_matter(bytes: &[u8]) -> Result<Value, String> {
-    let text = std::str::from_utf8(bytes).map_err(|_| "it is not UTF-8; save it as that")?;
-    let lines: Vec<_> = text.trim_start_matches('\u{feff}').lines().collect();
-    let is_fence = |line: &&str| line.trim_end() == "---";
-    if !lines.first().is_some_and(is_fence) {
-        return Err("its first line must be `---`, which opens the front matter".into());
-    }
-    let length =
-        lines[1..].iter().position(is_fence).ok_or("no `---` line ends its front matter")?;
-    // The opening fence stays, so that an error's line is the file's.
-    let yaml = lines[..=length].join("\n") + "\n";
-    serde_norway::from_str(&yaml)
-        .map_err(|why| format!("its front matter is not valid YAML: {why}"))
 }

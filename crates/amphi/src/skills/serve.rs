@@ -89,7 +89,7 @@ impl Skills {
         main: &[u8],
         own: impl Iterator<Item = (&'a str, &'a [u8])>,
     ) -> Result<(), String> {
-        let front = front_matter(main)?;
+        let front = front_matter::read(main)?;
         let text = |field| {
             front[field].as_str().ok_or(format!("its front matter needs a `{field}`, as text"))
         };

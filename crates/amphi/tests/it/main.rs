@@ -8,6 +8,7 @@ mod eras;
 mod errors;
 mod exactness;
 mod extensions;
+mod fuzzed;
 mod http;
 mod misuse;
 mod questions;

@@ -18,8 +18,8 @@ impl Accept {
             *self = Self { seen: true, json: (3, true), events: (3, true) };
             return;
         }
-        for range in String::from_utf8_lossy(value).to_ascii_lowercase().split(',') {
-            let mut parts = range.split(';').map(str::trim);
+        for range in split(&String::from_utf8_lossy(value).to_ascii_lowercase(), ',') {
+            let mut parts = split(range, ';').map(str::trim);
             let name = parts.next().unwrap_or_default();
             let allowed =
                 !parts.any(|it| it.strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0)));
@@ -46,6 +46,18 @@ impl Accept {
     pub(super) fn names_events(self) -> bool {
         self.events == (3, true)
     }
+}
+
+/// The parts of `text` between the separators that are outside quoted strings.
+fn split(text: &str, separator: char) -> impl Iterator<Item = &str> {
+    let (mut quoted, mut escaped) = (false, false);
+    text.split(move |next| {
+        if !std::mem::take(&mut escaped) {
+            quoted ^= next == '"';
+            escaped = quoted && next == '\\';
+        }
+        next == separator && !quoted
+    })
 }
 
 pub(super) fn is_json(content_type: &[u8]) -> bool {

@@ -61,6 +61,11 @@ async fn an_error_names_the_file_the_server_and_the_field() {
         (r#"{"command": "x", "amphi": {"tools": {"t": {"scope": []}}}}"#, "unknown field `scope`"),
         (r#"{"command": "x", "amphi": {"rateLimit": "often"}}"#, "`rateLimit`"),
         ("{}", "neither"),
+        (r#"{"command": "''"}"#, "must name a program"),
+        (r#"{"command": "x", "args": ["\u0000"]}"#, "no NUL"),
+        (r#"{"command": "x", "env": {"KEY=secret": ""}}"#, r#""KEY" needs a name with no `=`"#),
+        (r#"{"command": "x", "env": {"KEY": "\u0000"}}"#, "no NUL"),
+        (r#"{"command": "x", "args": ["${UNSET:-${PATH}}"]}"#, "cannot hold another"),
     ];
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("mcp.json");
@@ -77,8 +82,9 @@ async fn an_error_names_the_file_the_server_and_the_field() {
 async fn an_env_file_keeps_its_values() {
     let home = tempfile::tempdir().unwrap();
     let file = "\u{feff}# Keys\r\nA=pa$sword1 # ours\r\n\r\nexport B = C:\\Users\\me\r\nC='${X}'\r\nD=\"x ${X}\\n\"\r\nE=";
+    let file = [file, "F= # none", "G=#fff", r#"H="C:\\new\\\"\d\\""#].join("\n");
     std::fs::write(home.path().join(".env"), file).unwrap();
-    let script = r#"printf '%s|' "$A" "$B" "$C" "$D" "$E" "$X" > seen"#;
+    let script = r#"printf '%s|' "$A" "$B" "$C" "$D" "$E" "$X" "$F" "$G" "$H" > seen"#;
     let entry =
         amphi::json!({"command": "sh", "args": ["-c", script], "envFile": ".env", "cwd": "."});
     let path = home.path().join("mcp.json");
@@ -89,5 +95,5 @@ async fn an_env_file_keeps_its_values() {
     let read =
         || std::fs::read_to_string(home.path().join("seen")).ok().filter(|it| !it.is_empty());
     let seen = (0..100_000).find_map(|_| read()).unwrap();
-    assert_eq!(seen, "pa$sword1|C:\\Users\\me|${X}|x y\n|||");
+    assert_eq!(seen, "pa$sword1|C:\\Users\\me|${X}|x y\n||||#fff|C:\\new\\\"\\d\\|");
 }

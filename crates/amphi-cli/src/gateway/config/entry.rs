@@ -111,6 +111,16 @@ impl Entry<'_> {
         }
         env.extend(self.pairs("env")?);
         let folder = self.text("cwd")?.map(|it| self.variables.workspace.join(it));
+        if words[0].is_empty() || words.iter().any(|word| word.contains('\0')) {
+            return Err("`command` must name a program, with no NUL in it or in `args`".into());
+        }
+        for (name, value) in &env {
+            if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+                // What follows a `=` is likely a value, and so may be a secret.
+                let name = name.split('=').next().unwrap_or_default();
+                return Err(format!("the variable {name:?} needs a name with no `=`, and no NUL"));
+            }
+        }
         Ok(Place::Child { words, env, folder })
     }
 

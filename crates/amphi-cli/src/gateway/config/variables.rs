@@ -18,7 +18,7 @@ static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     let value = r#"(?:'([^']*)'|"((?:[^"\\]|\\.)*)"|([^'"\s][^\n]*?|))"#;
     let line = format!(
-        r"\A[ \t]*(?:(?:export[ \t]+)?([\w.-]+)[ \t]*=[ \t]*{value}(?:[ \t]+#.*)?|#.*)?[ \t]*(?:\n|\z)"
+        r"\A[ \t]*(?:(?:export[ \t]+)?([\w.-]+)[ \t]*=(?:[ \t]+#.*|[ \t]*{value}(?:[ \t]+#.*)?)|#.*)?[ \t]*(?:\n|\z)"
     );
     Regex::new(&line).expect("the pattern is fixed")
 });
@@ -71,9 +71,7 @@ impl Variables {
                 .ok_or_else(|| wrong("it must be NAME=VALUE, with its quotes closed".into()))?;
             let value = match [2, 3, 4].map(|group| found.get(group).map(|it| it.as_str())) {
                 [Some(literal), ..] => Ok(literal.into()),
-                [_, Some(quoted), _] => {
-                    self.expand(&quoted.replace("\\n", "\n").replace("\\\"", "\""), false)
-                }
+                [_, Some(quoted), _] => self.expand(&unescape(quoted), false),
                 [.., bare] => self.expand(bare.unwrap_or_default(), false),
             };
             if let Some(name) = found.get(1) {
@@ -86,7 +84,9 @@ impl Variables {
 
     fn value(&self, name: &str) -> Result<String, String> {
         let shown = |path: &Path| path.to_string_lossy().into_owned();
-        if let Some(id) = name.strip_prefix("input:") {
+        if name.contains("${") {
+            return Err("one `${…}` cannot hold another".into());
+        } else if let Some(id) = name.strip_prefix("input:") {
             let id_in_name = id.replace(|c: char| !c.is_ascii_alphanumeric(), "_").to_uppercase();
             return environment(&format!("AMPHI_INPUT_{id_in_name}")).or_else(|why| {
                 self.inputs.get(id).cloned().ok_or(format!("the input {id:?} has no value: {why}"))
@@ -107,6 +107,12 @@ impl Variables {
             },
         }
     }
+}
+
+/// Within double quotes `\n`, `\"` and `\\` are escapes, and any other `\` is itself.
+fn unescape(quoted: &str) -> String {
+    let parts = quoted.split(r"\\").map(|part| part.replace(r"\n", "\n").replace(r#"\""#, "\""));
+    parts.collect::<Vec<_>>().join(r"\")
 }
 
 pub fn environment(name: &str) -> Result<String, String> {

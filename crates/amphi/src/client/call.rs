@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-use super::{Client, builder::Listener, exchange::Terms};
+use super::{Client, builder::Listener, exchange::Terms, tasks::Abandoned};
 use crate::{
     model::{
         Answer, Capability, Error, ErrorKind, Json, Log, LogLevel, Offers, Operation, Outcome,
@@ -22,6 +22,8 @@ pub struct Call<'a, T> {
     subject: Result<Subject>,
     terms: Terms,
     on_task: Option<Listener<Task>>,
+    /// Its task ends with it.
+    owns_task: bool,
     convert: fn(Outcome) -> Result<T>,
 }
 
@@ -59,7 +61,9 @@ impl<'a, T> Call<'a, T> {
     ) -> Self {
         let mut terms = Terms::default();
         terms.extras.log_level = client.0.options.log_level;
-        Self { client, subject, terms, on_task: None, convert }.trace(TraceContext::current())
+        let owns_task = matches!(subject, Ok(Subject::Operation(_)));
+        Self { client, subject, terms, on_task: None, owns_task, convert }
+            .trace(TraceContext::current())
     }
 
     /// Continues this trace, in place of the current span's.
@@ -97,6 +101,13 @@ impl<'a, T> Call<'a, T> {
     /// Takes the state of the call's task each time that it is read.
     pub fn on_task(mut self, take: impl Fn(Task) + Send + Sync + 'static) -> Self {
         self.on_task = Some(Arc::new(take));
+        self
+    }
+
+    /// Has a [`wait`](Client::wait) cancel its task if it is dropped before the task has ended, as
+    /// a call does with a task of its own.
+    pub fn cancel_on_drop(mut self) -> Self {
+        self.owns_task = true;
         self
     }
 
@@ -148,14 +159,18 @@ impl<'a, T: 'a> IntoFuture for Call<'a, T> {
     type IntoFuture = BoxFuture<'a, Result<T>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { client, subject, mut terms, on_task, convert } = self;
+        let Self { client, subject, mut terms, on_task, owns_task, convert } = self;
+        let guard =
+            move |id: &str| if owns_task { Abandoned::new(client, id) } else { <_>::default() };
         Box::pin(async move {
-            let owned = matches!(subject, Ok(Subject::Operation(_)));
+            let waited = if let Ok(Subject::Task(id)) = &subject { Some(guard(id)) } else { None };
             match client.begin(subject?, &mut terms, true).await? {
                 Started::Done(outcome) => convert(outcome),
-                Started::Task(task) => convert(Outcome::Tool(
-                    Box::pin(client.follow(*task, terms.hooks, on_task, owned)).await?,
-                )),
+                Started::Task(task) => {
+                    let abandoned = waited.unwrap_or_else(|| guard(&task.id));
+                    let following = client.follow(*task, terms.hooks, on_task, abandoned);
+                    convert(Outcome::Tool(Box::pin(following).await?))
+                }
                 Started::Asked(..) => Err(Error::internal("A question was left unanswered")),
             }
         })

@@ -21,7 +21,8 @@ impl Client {
     }
 
     /// Waits for a task to end, answering its questions, and gives its result, a tool's own
-    /// failure included. Dropping this leaves the task running.
+    /// failure included. Dropping this leaves the task running, unless
+    /// [`cancel_on_drop`](Call::cancel_on_drop) is set.
     pub fn wait(&self, id: &str) -> Call<'_, ToolResult> {
         Call::about(self, Ok(Subject::Task(id.into())), |outcome| match outcome {
             Outcome::Tool(result) => Ok(result),
@@ -50,16 +51,15 @@ impl Client {
         Ok(all)
     }
 
-    /// With `owned`, dropping this cancels the task.
+    /// Waits for `task` to end. Until it has, `abandoned` stands ready.
     pub(super) async fn follow(
         &self,
         task: Task,
         hooks: Hooks,
         on_task: Option<Listener<Task>>,
-        owned: bool,
+        mut abandoned: Abandoned,
     ) -> Result<ToolResult> {
         let (id, codec) = (task.id.clone(), self.opened().codec);
-        let mut abandoned = Abandoned(owned.then(|| (self.clone(), id.clone())));
         let terms = Terms { hooks: Hooks { task: Some(id.clone()), ..hooks }, ..Terms::default() };
         let outcome = if codec.has_task_result() {
             let blocking = Terms { timeout: Some(Duration::MAX), ..terms.clone() };
@@ -136,7 +136,14 @@ impl Client {
 }
 
 /// Cancels a task that nobody is waiting for any more.
-struct Abandoned(Option<(Client, String)>);
+#[derive(Default)]
+pub(super) struct Abandoned(Option<(Client, String)>);
+
+impl Abandoned {
+    pub(super) fn new(client: &Client, id: &str) -> Self {
+        Self(Some((client.clone(), id.into())))
+    }
+}
 
 impl Drop for Abandoned {
     fn drop(&mut self) {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Skill, digest, front_matter};
 use crate::{
     Client,
-    model::{Error, ErrorKind, Result, quoted},
+    model::{Error, ErrorKind, Json, Result, quoted},
 };
 
 const MAX_PAGES: usize = 10_000;
@@ -14,13 +14,18 @@ const MAX_PAGES: usize = 10_000;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Page {
-    skills: Vec<Skill>,
+    skills: Vec<Json>,
     next_cursor: Option<String>,
 }
 
 impl Client {
     /// The skills that the server lists. None of their files is read.
     pub async fn skills(&self) -> Result<Vec<Skill>> {
+        self.skill_entries().await?.iter().map(Json::parse).collect()
+    }
+
+    /// Like [`skills`](Self::skills), with each as the server wrote it, for passing on.
+    pub async fn skill_entries(&self) -> Result<Vec<Json>> {
         let (mut all, mut params, mut seen) = (Vec::new(), json!({}), ahash::HashSet::default());
         loop {
             let page: Page = self.call_extension("skills/list", params).await?.parse()?;

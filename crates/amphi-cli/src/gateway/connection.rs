@@ -1,21 +1,19 @@
-//! One caller's connection to an upstream, and what it last listed.
+//! One caller's connection to an upstream, and the changes that it hears of.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use amphi::{
-    Client, Prompt, Resource, Result, Tool,
+    Client, Result, json,
     model::{Capability, Change, Interests, LogLevel, Offers, Root},
 };
 use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::{
-    LISTS, log,
-    turns::Turns,
+    LISTS,
+    lists::Lists,
+    logbook::Logbook,
+    turns::{Habits, Turns},
     upstream::{Caller, Upstream},
 };
 
@@ -32,9 +30,6 @@ const QUESTIONS: [Capability; 6] = [
 const OPENING: Duration = Duration::from_mins(2);
 const SUBSCRIBING: Duration = Duration::from_secs(2);
 
-/// A name that a list lacks has it read again, unless it is as fresh as this.
-const FRESH: Duration = Duration::from_millis(250);
-
 pub struct Connection {
     pub client: Client,
     pub offers: Offers,
@@ -42,41 +37,21 @@ pub struct Connection {
     /// Set where a question can come, and will not say which call it belongs to.
     pub turns: Option<Arc<Turns>>,
     pub lists: Arc<Lists>,
+    log: Arc<Logbook>,
     tell: Arc<dyn Fn(Change) + Send + Sync>,
     /// They end with the connection.
     watchers: Mutex<JoinSet<()>>,
     watched: Mutex<HashMap<String, AbortHandle>>,
 }
 
-/// By the names that they are served under.
-#[derive(Default)]
-pub struct Lists {
-    pub tools: List<HashMap<String, Tool>>,
-    pub prompts: List<HashMap<String, Prompt>>,
-    pub resources: List<Vec<Resource>>,
-}
-
-/// A list as last read, until the upstream says that it has changed.
-#[derive(Default)]
-pub struct List<T>(Mutex<Option<(Instant, T)>>);
-
-impl<T> List<T> {
-    pub fn keep(&self, list: T) {
-        *self.0.lock() = Some((Instant::now(), list));
-    }
-
-    /// What `pick` finds in it; `None` if it must be read again to know.
-    pub fn find<U>(&self, pick: impl FnOnce(&T) -> Option<U>) -> Option<Option<U>> {
-        let kept = self.0.lock();
-        let (read, list) = kept.as_ref()?;
-        Some(pick(list)).filter(|found| found.is_some() || read.elapsed() < FRESH)
-    }
-}
-
 impl Connection {
-    pub async fn open(upstream: &Upstream, (principal, can): &Caller) -> Result<Arc<Self>> {
+    pub async fn open(
+        upstream: &Upstream,
+        (principal, can): &Caller,
+        habits: Arc<Habits>,
+    ) -> Result<Arc<Self>> {
         let definition = &upstream.definition;
-        let turns = Turns::new(definition.roots.iter().map(Root::new).collect());
+        let turns = Turns::new(definition.roots.iter().map(Root::new).collect(), habits);
         let (asked, kinds) = (turns.clone(), QUESTIONS.into_iter().filter(|it| can.has(*it)));
         let mut builder = (upstream.builder.clone())
             .on_question(kinds.clone(), move |question| asked.clone().attribute(question))
@@ -90,60 +65,84 @@ impl Connection {
             amphi::Error::new(amphi::ErrorKind::Transport, "It did not start in two minutes")
         })??;
 
-        let has_skills = super::extensions::declare(&upstream.catalog, &client).await;
+        let has_skills = super::extensions::declare(upstream, &client).await;
         let lists = Arc::<Lists>::default();
         let (outdated, catalog, principal) =
             (lists.clone(), upstream.catalog.clone(), principal.clone());
         let tell = Arc::new(move |change| {
-            match change {
-                Change::Tools => drop(outdated.tools.0.lock().take()),
-                Change::Prompts => drop(outdated.prompts.0.lock().take()),
-                Change::Resources => drop(outdated.resources.0.lock().take()),
-                _ => {}
-            }
+            outdated.outdate(&change);
             catalog.notify_only(&principal, change);
         });
         let turns = (kinds.count() > 0 && !client.attributes_questions()).then_some(turns);
         let (offers, (watchers, watched)) = (client.server().offers, Default::default());
-        let connection = Self { client, offers, has_skills, turns, lists, tell, watchers, watched };
-        let name = definition.name.clone();
-        connection
-            .listen(Interests::lists(), move || log(&format!("[{name}] it has stopped")))
-            .await;
+        let log = upstream.log.clone();
+        let connection =
+            Self { client, offers, has_skills, turns, lists, log, tell, watchers, watched };
+        if let Err(error) = connection.listen(Interests::lists()).await {
+            connection.log.note(format!("changes to its lists will not be heard: {error}"));
+        }
         Ok(Arc::new(connection))
     }
 
     /// Passes on changes to a resource, if the upstream tells of them.
-    pub async fn watch(&self, uri: String) {
-        let watcher = self.listen(Interests::default().resource(&uri), || {}).await;
-        self.watched.lock().insert(uri, watcher).inspect(AbortHandle::abort);
+    pub async fn watch(&self, uri: &str) -> Result<()> {
+        match self.listen(Interests::default().resource(uri)).await {
+            Ok(watcher) => {
+                self.watched.lock().insert(uri.into(), watcher).inspect(AbortHandle::abort);
+            }
+            Err(error) if self.offers.has(Offers::SUBSCRIPTIONS) => return Err(error),
+            // It never said that it would.
+            Err(_) => {}
+        }
+        Ok(())
     }
 
-    pub fn unwatch(&self, uri: &str) {
-        self.watched.lock().remove(uri).inspect(AbortHandle::abort);
-        while self.watchers.lock().try_join_next().is_some() {}
+    pub async fn unwatch(&self, uri: &str) {
+        let Some(watcher) = self.watched.lock().remove(uri) else { return };
+        watcher.abort();
+        // That closes a modern upstream's stream. A legacy one's subscription is the session's.
+        if !self.client.revision().is_modern()
+            && let call = self.client.call_extension("resources/unsubscribe", json!({"uri": uri}))
+            && let Err(error) = call.timeout(SUBSCRIBING).await
+        {
+            self.log.note(format!("a subscription could not be ended: {error}"));
+        }
     }
 
-    async fn listen(
-        &self,
-        interests: Interests,
-        on_end: impl FnOnce() + Send + 'static,
-    ) -> AbortHandle {
-        let (client, tell) = (self.client.clone(), self.tell.clone());
-        let (listening, is_listening) = tokio::sync::oneshot::channel::<()>();
+    /// Fails if the upstream refuses at once. One that is slow is taken to agree.
+    async fn listen(&self, interests: Interests) -> Result<AbortHandle> {
+        let (client, tell, log) = (self.client.clone(), self.tell.clone(), self.log.clone());
+        let (listening, is_listening) = tokio::sync::oneshot::channel();
         let lists = interests.tools;
-        let watcher = self.watchers.lock().spawn(async move {
-            let Ok(mut changes) = client.listen(interests).await else { return };
+        let relay = async move {
+            let changes = client.listen(interests).await;
+            let is_late = listening.send(changes.as_ref().err().cloned()).is_err();
+            let mut changes = match changes {
+                Ok(changes) => changes,
+                Err(error) if is_late => {
+                    return log.note(format!("it refused a subscription: {error}"));
+                }
+                Err(_) => return,
+            };
             // What changed while the subscription was on its way was not heard.
-            if listening.send(()).is_err() && lists {
+            if is_late && lists {
                 LISTS.into_iter().for_each(&*tell);
             }
             while let Some(change) = changes.next().await {
                 tell(change);
             }
-            on_end();
-        });
-        tokio::time::timeout(SUBSCRIBING, is_listening).await.ok();
-        watcher
+            if lists {
+                log.note("it has stopped".into());
+            }
+        };
+        let watcher = {
+            let mut watchers = self.watchers.lock();
+            while watchers.try_join_next().is_some() {}
+            watchers.spawn(relay)
+        };
+        match tokio::time::timeout(SUBSCRIBING, is_listening).await {
+            Ok(Ok(Some(refusal))) => Err(refusal),
+            _ => Ok(watcher),
+        }
     }
 }

@@ -5,11 +5,16 @@
 
 mod config;
 mod connection;
+mod events;
 mod extensions;
+mod lists;
+mod logbook;
 mod names;
+mod open;
 mod parking;
 mod provider;
 mod relay;
+mod reload;
 mod source;
 mod turns;
 mod upstream;
@@ -22,7 +27,7 @@ use amphi::{
 };
 use sha2::{Digest, Sha256};
 
-use self::{config::Definition, provider::Gateway};
+use self::{config::Definition, provider::Gateway, reload::Follower};
 use crate::{listen::Flags, mistake, signals, terminal};
 
 /// How often the config file and the upstreams are looked at.
@@ -65,7 +70,7 @@ impl Serve {
         self.refuse_exposure().await?;
         let (definitions, identity) = match &self.config {
             Some(path) => {
-                (config::load(path).await?, std::path::absolute(path)?.display().to_string())
+                (reload::load(path).await?, std::path::absolute(path)?.display().to_string())
             }
             None => {
                 let words = [self.target.as_slice(), &self.command].concat();
@@ -147,26 +152,12 @@ impl Serve {
 
 /// Restarts and reaps upstreams, and follows the config file.
 async fn supervise(gateway: Gateway, path: Option<PathBuf>) {
-    let (mut read, mut refusal) = (None, None);
+    let mut follower = path.map(Follower::new);
     loop {
         gateway.upstreams().iter().for_each(|upstream| upstream.tend());
         tokio::time::sleep(TICK).await;
-        let Some(path) = &path else { continue };
-        match config::load(path).await {
-            // A file that is being written may be valid and not whole, so it must read the same twice.
-            Ok(definitions) if read.as_ref() != Some(&definitions) => read = Some(definitions),
-            Ok(definitions) => {
-                refusal = None;
-                if gateway.define(definitions) {
-                    log(&format!("reloaded {}", path.display()));
-                    LISTS.into_iter().for_each(|change| gateway.catalog.notify(change));
-                }
-            }
-            Err(error) if refusal.as_ref() == Some(&error) => {}
-            Err(error) => {
-                log(&format!("{error}; the servers stay as they were"));
-                refusal = Some(error);
-            }
+        if let Some(follower) = &mut follower {
+            follower.look(&gateway).await;
         }
     }
 }

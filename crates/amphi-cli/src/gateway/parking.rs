@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::relay::{Open, Reached};
+use super::{log, open::Open, relay::Reached};
 
 /// How long a call waits for its answers.
 pub const PATIENCE: Duration = Duration::from_mins(10);
@@ -77,8 +77,10 @@ impl Parking {
             let why = "The call that asked is gone: its question timed out, or the gateway stopped";
             Error::new(ErrorKind::OutcomeUnknown, why)
         };
-        spot.update(cx, |mail| *mail = Mail::Answers(answers.clone())).await.map_err(|_| gone())?;
-        let (mut heard, mut count) = (Instant::now(), None);
+        // A mailbox that is not there is a plain failure. Any other is the store's.
+        let explain = |error: Error| if error.kind() == ErrorKind::Failed { gone() } else { error };
+        spot.update(cx, |mail| *mail = Mail::Answers(answers.clone())).await.map_err(explain)?;
+        let (mut heard, mut count, mut trouble) = (Instant::now(), None, None);
         while heard.elapsed() < SILENCE {
             tokio::time::sleep(LOOK / 5).await;
             match spot.get(cx).await {
@@ -89,10 +91,13 @@ impl Parking {
                 Ok(Mail::Running(new)) if count != Some(new) => {
                     (heard, count) = (Instant::now(), Some(new))
                 }
-                _ => {}
+                other => trouble = other.err(),
             }
         }
-        Err(gone())
+        Err(trouble.map_or_else(gone, |error| {
+            let why = format!("The call has its answers, but its outcome cannot be read: {error}");
+            Error::new(ErrorKind::OutcomeUnknown, why)
+        }))
     }
 
     fn take(&self, spot: &Spot) -> Option<Open> {
@@ -102,8 +107,8 @@ impl Parking {
     /// Keeps a call until it is taken up here, answered from elsewhere, or given up.
     async fn hold(self: Arc<Self>, cx: Context, spot: Spot) {
         let (parked, key) = (Instant::now(), spot.to_string());
-        while parked.elapsed() < PATIENCE && !cx.is_cancelled() && self.0.lock().contains_key(&key)
-        {
+        let is_here = || self.0.lock().get_mut(&key).map(Open::look).is_some();
+        while is_here() && parked.elapsed() < PATIENCE && !cx.is_cancelled() {
             tokio::time::sleep(LOOK).await;
             let Ok(Mail::Answers(answers)) = spot.get(&cx).await else { continue };
             let Some(mut open) = self.take(&spot) else { break };
@@ -126,7 +131,12 @@ impl Parking {
                 reached = running => reached,
                 never = signs_of_life => never,
             });
-            spot.set(&cx, &reached).await.ok();
+            if let Err(error) = spot.set(&cx, &reached).await {
+                let why = format!("A call's outcome cannot be handed to another replica: {error}");
+                log(&why);
+                let lost = Error::new(ErrorKind::OutcomeUnknown, why);
+                spot.set(&cx, &Mail::Reached(Err(lost))).await.ok();
+            }
             return;
         }
         self.take(&spot);

@@ -9,18 +9,18 @@ use amphi::{
     Catalog, Context, Error, ErrorKind, Principal, Prompt, Provider, Resource, Result, Tool,
     model::{Capability, Offers, ResourceInfo, ServerInfo},
 };
-use futures_util::future::join_all;
+use futures_util::{Stream, StreamExt, future::join_all, stream::FuturesOrdered};
 use parking_lot::RwLock;
 
 use super::{
     config::Definition,
-    log, names,
+    names,
     parking::Parking,
     source::{Source, read},
     upstream::{Caller, Upstream, caller},
 };
 
-/// How long a list waits for one of several upstreams.
+/// How long a request for all waits for one of several upstreams.
 const LIST_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
@@ -29,6 +29,14 @@ pub struct Gateway {
     pub offers: Offers,
     upstreams: Arc<RwLock<Arc<[Arc<Upstream>]>>>,
     parking: Arc<Parking>,
+}
+
+/// Who may have a resource.
+enum Holders {
+    Listed(Arc<Upstream>, Resource),
+    /// A link in a result need not be listed, so these are all that have resources and that the
+    /// caller may use; or, for one that cannot be reached, why.
+    Unlisted(Vec<Result<Arc<Upstream>>>),
 }
 
 impl Gateway {
@@ -84,27 +92,44 @@ impl Gateway {
         join_all(self.upstreams().iter().map(|upstream| upstream.close())).await;
     }
 
-    /// What all upstreams give. One of several that fails is left out.
-    pub async fn gather<T, F>(&self, cx: &Context, list: impl Fn(Source) -> F) -> Result<Vec<T>>
+    /// What `ask` gets from each upstream, in their order.
+    pub fn each<'a, T, F>(
+        upstreams: &'a [Arc<Upstream>],
+        cx: &'a Context,
+        ask: &'a (impl Fn(Source) -> F + Sync),
+    ) -> impl Stream<Item = (&'a Arc<Upstream>, Result<T>)>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let answer = |upstream| async move {
+            let asking = async { ask(Source::new(upstream, cx).await?).await };
+            let Definition { name, prefix: Some(_), .. } = &upstream.definition else {
+                return (upstream, asking.await);
+            };
+            let late = |_| {
+                let why = format!("The server {name:?} behind this gateway did not answer in time");
+                Err(Error::new(ErrorKind::Timeout, why))
+            };
+            (upstream, tokio::time::timeout(LIST_PATIENCE, asking).await.unwrap_or_else(late))
+        };
+        upstreams.iter().map(answer).collect::<FuturesOrdered<_>>()
+    }
+
+    /// What all upstreams list. One of several that fails is left out.
+    async fn gather<T, F>(&self, cx: &Context, list: impl Fn(Source) -> F + Sync) -> Result<Vec<T>>
     where
         F: Future<Output = Result<Vec<T>>>,
     {
-        let upstreams = self.upstreams();
-        let lists = upstreams.iter().map(|upstream| async {
-            let listing = async { list(Source::new(upstream, cx).await?).await };
-            let Definition { name, prefix: Some(_), .. } = &upstream.definition else {
-                return listing.await.map_err(|error| upstream.for_caller(error));
-            };
-            let late = || Err(Error::new(ErrorKind::Timeout, "It did not answer in time"));
-            let listed =
-                tokio::time::timeout(LIST_PATIENCE, listing).await.unwrap_or_else(|_| late());
-            Ok(listed.unwrap_or_else(|error| {
-                log(&format!("[{name}] left out of a list: {error}"));
-                Vec::new()
-            }))
-        });
-        let lists = join_all(lists.collect::<Vec<_>>()).await.into_iter();
-        Ok(lists.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        let (upstreams, mut all) = (self.upstreams(), Vec::new());
+        let mut lists = Self::each(&upstreams, cx, &list);
+        while let Some((upstream, listed)) = lists.next().await {
+            match (listed, &upstream.definition.prefix) {
+                (Ok(listed), _) => all.extend(listed),
+                (Err(error), None) => return Err(upstream.for_caller(error)),
+                (Err(error), Some(_)) => upstream.log.note(format!("left out of a list: {error}")),
+            }
+        }
+        Ok(all)
     }
 
     /// What `find` finds in the upstream that `name` belongs to.
@@ -125,13 +150,7 @@ impl Gateway {
     }
 
     async fn served_tool(&self, cx: &Context, name: &str) -> Result<Option<Tool>> {
-        let find = |source: Source| async move {
-            match source.connection.lists.tools.find(|all| all.get(name).cloned()) {
-                Some(found) => Ok(found),
-                None => Ok(source.tools().await?.into_iter().find(|it| it.info().name == name)),
-            }
-        };
-        self.named(cx, name, find).await
+        self.named(cx, name, |source| source.find_tool(name)).await
     }
 
     /// An app calls its server's tools by their own names, which do where one server alone fits.
@@ -144,29 +163,31 @@ impl Gateway {
         Ok(found.pop().filter(|_| found.is_empty()))
     }
 
-    /// The upstreams that list `uri` or a template for it, or else all that have resources: a link
-    /// in a result need not be listed.
-    async fn holders(
-        &self,
-        cx: &Context,
-        uri: &str,
-    ) -> Result<Vec<(Arc<Upstream>, Option<Resource>)>> {
-        let find = async |source: Source| {
-            let pick = |all: &Vec<Resource>| Resource::best_match(all, uri).cloned();
-            let listed = match source.connection.lists.resources.find(pick) {
-                _ if !source.connection.offers.has(Offers::RESOURCES) => return Ok(Vec::new()),
-                Some(found) => found,
-                None => pick(&source.clone().resources().await?),
-            };
-            Ok(vec![(source.upstream, listed)])
+    /// The first upstream that lists `uri`, or else the first with a template for it.
+    async fn holders(&self, cx: &Context, uri: &str) -> Holders {
+        let find = |source: Source| async move {
+            Ok(match source.connection.offers.has(Offers::RESOURCES) {
+                true => Some(source.find_resource(uri).await),
+                false => None,
+            })
         };
-        let mut all = self.gather(cx, find).await?;
-        let rank = |it: &Option<Resource>| it.as_ref().map(|it| it.info().uri == uri);
-        if let Some(best) = all.iter().filter_map(|it| rank(&it.1)).max() {
-            all.retain(|it| rank(&it.1) == Some(best));
-            all.truncate(1);
+        let (upstreams, mut by_template, mut others) = (self.upstreams(), None, Vec::new());
+        let mut answers = Self::each(&upstreams, cx, &find);
+        while let Some((upstream, answer)) = answers.next().await {
+            match answer {
+                Ok(Some(Some(listed))) if listed.info().uri == uri => {
+                    return Holders::Listed(upstream.clone(), listed);
+                }
+                Ok(Some(Some(listed))) => {
+                    by_template.get_or_insert_with(|| Holders::Listed(upstream.clone(), listed));
+                }
+                _ if !may_use(cx, upstream) => {}
+                Ok(Some(None)) => others.push(Ok(upstream.clone())),
+                Ok(None) => {}
+                Err(error) => others.push(Err(upstream.for_caller(error))),
+            }
         }
-        Ok(all)
+        by_template.unwrap_or(Holders::Unlisted(others))
     }
 }
 
@@ -195,34 +216,25 @@ impl Provider for Gateway {
     }
 
     async fn prompt(&self, cx: &Context, name: &str) -> Result<Option<Prompt>> {
-        let find = |source: Source| async move {
-            match source.connection.lists.prompts.find(|all| all.get(name).cloned()) {
-                Some(found) => Ok(found),
-                None => Ok(source.prompts().await?.into_iter().find(|it| it.info().name == name)),
-            }
-        };
-        self.named(cx, name, find).await
+        self.named(cx, name, |source| source.find_prompt(name)).await
     }
 
     async fn resource(&self, cx: &Context, uri: &str) -> Result<Option<Resource>> {
-        let holders = self.holders(cx, uri).await?;
-        if let [(_, Some(listed))] = &holders[..] {
-            return Ok(Some(listed.clone()));
-        }
-        let upstreams: Arc<[_]> =
-            holders.into_iter().map(|it| it.0).filter(|it| may_use(cx, it)).collect();
+        let upstreams = match self.holders(cx, uri).await {
+            Holders::Listed(_, listed) => return Ok(Some(listed)),
+            Holders::Unlisted(upstreams) => upstreams,
+        };
         let search = move |cx: Context, uri: String| {
             let upstreams = upstreams.clone();
             async move {
-                let mut failure = Error::resource_not_found(&uri);
-                for upstream in &*upstreams {
-                    match read(upstream.clone(), cx.clone(), uri.clone()).await {
-                        Err(error) if upstreams.len() == 1 => failure = error,
-                        Err(_) => {}
+                let mut failures = Vec::new();
+                for upstream in upstreams {
+                    match async { read(upstream?, cx.clone(), uri.clone()).await }.await {
+                        Err(error) => failures.push(error),
                         found => return found,
                     }
                 }
-                Err(failure)
+                Err(gravest(failures).unwrap_or_else(|| Error::resource_not_found(&uri)))
             }
         };
         // One name for all of them, so that a caller cannot make up names for the metrics.
@@ -230,11 +242,29 @@ impl Provider for Gateway {
     }
 
     async fn subscribed(&self, cx: &Context, uri: &str) -> Result<()> {
-        for (upstream, _) in self.holders(cx, uri).await?.iter().filter(|it| may_use(cx, &it.0)) {
-            upstream.watch(caller(cx), uri).await.map_err(|error| upstream.for_caller(error))?;
-        }
-        Ok(())
+        let upstreams = match self.holders(cx, uri).await {
+            Holders::Listed(upstream, _) => vec![Ok(upstream)],
+            Holders::Unlisted(upstreams) => upstreams,
+        };
+        let watch = |upstream: Result<Arc<Upstream>>| async move {
+            let upstream = upstream?;
+            upstream.watch(caller(cx), uri).await.map_err(|error| upstream.for_caller(error))
+        };
+        let outcomes = join_all(upstreams.into_iter().map(watch)).await;
+        let failures = outcomes.into_iter().map(Result::err).collect::<Option<Vec<_>>>();
+        failures.and_then(gravest).map_or(Ok(()), Err)
     }
+}
+
+/// The failure to report when no upstream had a thing. It is not found only if all say so.
+pub fn gravest(failures: Vec<Error>) -> Option<Error> {
+    failures.into_iter().min_by_key(|error| match error.kind() {
+        ErrorKind::UnknownMethod => 3,
+        ErrorKind::ResourceNotFound | ErrorKind::NotFound => 2,
+        // Also how an unknown skill is refused.
+        ErrorKind::InvalidParams => 1,
+        _ => 0,
+    })
 }
 
 pub fn may_use(cx: &Context, upstream: &Upstream) -> bool {

@@ -47,29 +47,49 @@ impl Source {
     }
 
     pub async fn tools(self) -> Result<Vec<Tool>> {
-        let listed = self.connection.client.tools().await?;
-        self.upstream.check_names(&listed);
-        let served = listed.into_iter().filter(|it| self.upstream.definition.serves(&it.name));
-        let tools: Vec<_> = served.map(|info| self.tool(info)).collect();
-        let by_name = tools.iter().map(|it| (it.info().name.clone(), it.clone()));
-        self.connection.lists.tools.keep(by_name.collect());
-        Ok(tools)
+        self.connection.lists.tools.read(self.list_tools()).await
     }
 
     pub async fn prompts(self) -> Result<Vec<Prompt>> {
-        let listed = self.connection.client.prompts().await?.into_iter();
-        let prompts: Vec<_> = listed.map(|info| self.prompt(info)).collect();
-        let by_name = prompts.iter().map(|it| (it.info().name.clone(), it.clone()));
-        self.connection.lists.prompts.keep(by_name.collect());
-        Ok(prompts)
+        self.connection.lists.prompts.read(self.list_prompts()).await
     }
 
     pub async fn resources(self) -> Result<Vec<Resource>> {
+        self.connection.lists.resources.read(self.list_resources()).await
+    }
+
+    pub async fn find_tool(self, name: &str) -> Result<Option<Tool>> {
+        self.connection.lists.tools.find(name, || self.list_tools()).await
+    }
+
+    pub async fn find_prompt(self, name: &str) -> Result<Option<Prompt>> {
+        self.connection.lists.prompts.find(name, || self.list_prompts()).await
+    }
+
+    /// A server that cannot list may yet read, so that is no failure.
+    pub async fn find_resource(self, uri: &str) -> Option<Resource> {
+        let found = self.connection.lists.resources.find(uri, || self.list_resources()).await;
+        found.unwrap_or_else(|error| {
+            self.upstream.log.note(format!("its resources cannot be listed: {error}"));
+            None
+        })
+    }
+
+    async fn list_tools(&self) -> Result<Vec<Tool>> {
+        let listed = self.connection.client.tools().await?;
+        self.upstream.check_names(&listed);
+        let served = listed.into_iter().filter(|it| self.upstream.definition.serves(&it.name));
+        Ok(served.map(|info| self.tool(info)).collect())
+    }
+
+    async fn list_prompts(&self) -> Result<Vec<Prompt>> {
+        Ok(self.connection.client.prompts().await?.into_iter().map(|it| self.prompt(it)).collect())
+    }
+
+    async fn list_resources(&self) -> Result<Vec<Resource>> {
         let client = &self.connection.client;
         let (fixed, templates) = tokio::try_join!(client.resources(), client.templates())?;
-        let all: Vec<_> = fixed.into_iter().chain(templates).map(|it| self.resource(it)).collect();
-        self.connection.lists.resources.keep(all.clone());
-        Ok(all)
+        Ok(fixed.into_iter().chain(templates).map(|it| self.resource(it)).collect())
     }
 
     fn tool(&self, mut info: ToolInfo) -> Tool {

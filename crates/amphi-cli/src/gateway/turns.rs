@@ -2,31 +2,47 @@
 //!
 //! A question is a call's only when that call is the one that runs in the process, parked calls
 //! aside. So that this is the rule, tools that ask, or are not yet known, take turns.
+//!
+//! An upstream sends no word when a call that was given up has stopped. After one, no question of
+//! that process is given to any call, and tools that ask need another process.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
-
-use amphi::model::{Answer, Question, Root};
-use tokio::{
-    sync::{Mutex, OwnedMutexGuard, watch},
-    time::Instant,
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
 };
 
-use super::relay::Events;
+use amphi::model::{Answer, Question, Root};
+use tokio::sync::{Mutex, OwnedMutexGuard, watch};
+
+use super::events::Events;
 
 /// How long a question is held for the other calls to finish.
 const HOLD: Duration = Duration::from_secs(30);
 
-/// How long a call that was given up is taken to run on, unless it is known to ask, when it is
-/// [`HOLD`]. The upstream sends no word of its end.
-const LINGER: Duration = Duration::from_secs(5);
+/// How long a turn waits for a doubt that may pass.
+const SETTLING: Duration = Duration::from_secs(2);
 
-/// How many tools' habits are remembered.
+/// How many tools' habits are remembered, and how many tasks that nobody waits for.
 const MAX_KNOWN: usize = 4096;
 
 pub struct Turns {
     turn: Arc<Mutex<()>>,
     state: watch::Sender<State>,
+    habits: Arc<Habits>,
     roots: Vec<Root>,
+}
+
+/// What each tool has been seen to do, in one process or those before it.
+#[derive(Default)]
+pub struct Habits(parking_lot::Mutex<HashMap<String, Habit>>);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Habit {
+    Quiet,
+    /// Servers commonly do that once, so it is not worth a new process.
+    AsksForRoots,
+    Asks,
 }
 
 #[derive(Default)]
@@ -35,91 +51,131 @@ struct State {
     serial: u64,
     /// How many questions wait for their call to be known. Nothing is admitted meanwhile.
     held: usize,
-    /// How many calls were given up before their end. A held question may have been theirs.
-    abandoned: u64,
-    /// Until then a question may be from a call that nobody waits for, so none is attributed.
-    doubt: Option<Instant>,
-    /// Whether each tool that has been seen asks.
-    asks: HashMap<String, bool>,
+    /// How many calls have ended other than well. A held question may have been theirs.
+    mishaps: u64,
+    /// A call that was given up may run on.
+    has_stray: bool,
+    /// Tasks that are not yet waited for, whose questions would come here like a call's.
+    unclaimed: HashSet<String>,
 }
 
 struct Call {
     name: String,
     events: Events,
     is_parked: bool,
+    /// The upstream took its question back, so it runs on though it is parked here.
+    has_withdrawn: bool,
 }
 
 /// A call's place among those of its process, given up when this is dropped.
 pub struct Ticket {
     turns: Arc<Turns>,
-    id: u64,
+    /// A task has none, as its questions say whose they are.
+    id: Option<u64>,
     turn: Option<OwnedMutexGuard<()>>,
-    /// `None` until the call has ended, and then whether it succeeded.
-    pub succeeded: Option<bool>,
+    ending: Ending,
+}
+
+pub enum Ending {
+    /// It was given up, or has not been heard from.
+    Unknown,
+    Succeeded,
+    Failed,
+    /// It goes on as the task with this id.
+    Task(String),
 }
 
 impl Turns {
-    pub fn new(roots: Vec<Root>) -> Arc<Self> {
-        Arc::new(Self { turn: Arc::default(), state: watch::Sender::default(), roots })
+    pub fn new(roots: Vec<Root>, habits: Arc<Habits>) -> Arc<Self> {
+        Arc::new(Self { turn: Arc::default(), state: watch::Sender::default(), habits, roots })
     }
 
-    /// Waits until a call of `name` may be sent.
-    pub async fn enter(self: Arc<Self>, name: &str, events: Events) -> Ticket {
-        let is_quiet = self.state.borrow().asks.get(name) == Some(&false);
-        let turn = if is_quiet { None } else { Some(self.take_turn().await) };
+    /// Waits until a call of `name` may be sent. `None` if it is likely to ask, and its question
+    /// could not be told from another call's: it needs a new process.
+    pub async fn enter(self: Arc<Self>, name: &str, events: Events) -> Option<Ticket> {
+        let mut turn = None;
+        if self.habits.of(name) != Some(Habit::Quiet) {
+            turn = Some(self.turn.clone().lock_owned().await);
+            if !self.settles().await && self.habits.is_likely_to_ask(name) {
+                return None;
+            }
+        }
+        let call = Call { name: name.into(), events, is_parked: false, has_withdrawn: false };
         let mut id = 0;
         self.admit(|state| {
             (id, state.serial) = (state.serial, state.serial + 1);
-            state.calls.insert(id, Call { name: name.into(), events, is_parked: false });
+            state.calls.insert(id, call);
         })
         .await;
-        Ticket { turns: self, id, turn, succeeded: None }
+        Some(Ticket { turns: self, id: Some(id), turn, ending: Ending::Unknown })
+    }
+
+    /// The place of a wait for a task.
+    pub fn follow(self: Arc<Self>) -> Ticket {
+        Ticket { turns: self, id: None, turn: None, ending: Ending::Unknown }
+    }
+
+    /// The questions of this task now go to the call that waits for it.
+    pub fn claim(&self, task: &str) {
+        self.state.send_if_modified(|state| state.unclaimed.remove(task));
     }
 
     /// Hands `question` to its call, and gives the answer.
     pub async fn attribute(self: Arc<Self>, question: Question) -> Answer {
-        let (abandoned, is_doubtful) = {
-            let state = self.state.borrow();
-            (state.abandoned, state.doubt.is_some_and(|until| until > Instant::now()))
-        };
-        let (held, mut changes) = (Held::new(&self), self.state.subscribe());
-        let owner = async {
-            if is_doubtful {
-                return None;
-            }
-            let state = changes.wait_for(|state| state.running().count() <= 1).await.ok()?;
-            let only = state.calls.values().next().filter(|_| state.calls.len() == 1);
-            let call = state.running().next().or(only).filter(|_| state.abandoned == abandoned)?;
-            Some((call.name.clone(), call.events.clone()))
-        };
-        let owner = tokio::time::timeout(HOLD, owner).await;
-        self.state.send_modify(|state| {
-            let names: Vec<_> = match &owner {
-                Ok(owner) => owner.iter().map(|(name, _)| name.clone()).collect(),
-                Err(_) => state.running().map(|call| call.name.clone()).collect(),
+        let is_roots = matches!(question, Question::Roots);
+        let Some((id, name, events)) = self.owner().await else {
+            let why = "The gateway cannot tell which call this question is for";
+            return if is_roots {
+                Answer::Roots(self.roots.clone())
+            } else {
+                Answer::Failed(why.into())
             };
-            names.into_iter().for_each(|name| state.learn(name, true));
-        });
-        drop(held);
-        match (owner, question) {
-            (Ok(Some((_, events))), question) => {
-                let mut withdrawn = Withdrawn(Some(&self));
-                let answer = events.ask(question).await;
-                withdrawn.0 = None;
-                answer
+        };
+        self.habits.learn(name, if is_roots { Habit::AsksForRoots } else { Habit::Asks });
+        self.change(id, |call| call.has_withdrawn = false);
+        let mut withdrawn = Withdrawn(&self, Some(id));
+        let answer = events.ask(question).await;
+        withdrawn.1 = None;
+        answer
+    }
+
+    /// The one call that a question which has just come can be from, once the others have finished.
+    async fn owner(&self) -> Option<(u64, String, Events)> {
+        let (_held, mut changes) = (Held::new(self), self.state.subscribe());
+        let (suspects, mishaps, was_in_doubt) = {
+            let state = self.state.borrow();
+            let calls = state.calls.iter().filter(|it| it.1.runs() || state.calls.len() == 1);
+            (calls.map(|(id, _)| *id).collect::<Vec<_>>(), state.mishaps, state.is_in_doubt())
+        };
+        let is_in_doubt = |state: &State| was_in_doubt || state.mishaps != mishaps;
+        let is_decided = |state: &State| is_in_doubt(state) || state.among(&suspects).count() <= 1;
+        tokio::time::timeout(HOLD, async { drop(changes.wait_for(is_decided).await) }).await.ok();
+        let state = self.state.borrow();
+        match state.among(&suspects).collect::<Vec<_>>()[..] {
+            [(id, call)] if !is_in_doubt(&state) => {
+                Some((id, call.name.clone(), call.events.clone()))
             }
-            (_, Question::Roots) => Answer::Roots(self.roots.clone()),
-            _ => Answer::Failed("The gateway cannot tell which call this question is for".into()),
+            ref left => {
+                left.iter().for_each(|(_, call)| self.habits.learn(call.name.clone(), Habit::Asks));
+                None
+            }
         }
     }
 
-    async fn take_turn(&self) -> OwnedMutexGuard<()> {
-        let turn = self.turn.clone().lock_owned().await;
-        let doubt = self.state.borrow().doubt;
-        if let Some(until) = doubt.filter(|until| *until > Instant::now()) {
-            tokio::time::sleep_until(until).await;
+    /// Whether, after a short wait, all that runs in the process is accounted for.
+    async fn settles(&self) -> bool {
+        let is_clear = |state: &State| {
+            !state.is_in_doubt() && !state.calls.values().any(|it| it.is_parked && it.runs())
+        };
+        // A task would be lost with its process, so it is waited for in any case.
+        let is_decided =
+            |state: &State| is_clear(state) || state.has_stray && state.unclaimed.is_empty();
+        let mut changes = self.state.subscribe();
+        let deciding = async { drop(changes.wait_for(is_decided).await) };
+        if tokio::time::timeout(SETTLING, deciding).await.is_err() {
+            self.state.send_modify(State::give_up_tasks);
         }
-        turn
+        is_clear(&self.state.borrow())
     }
 
     /// Makes `change` once no question is held.
@@ -132,56 +188,88 @@ impl Turns {
             changes.changed().await.ok();
         }
     }
+
+    fn change(&self, id: u64, change: impl FnOnce(&mut Call)) {
+        self.state.send_if_modified(|state| state.calls.get_mut(&id).map(change).is_some());
+    }
+}
+
+impl Habits {
+    fn of(&self, name: &str) -> Option<Habit> {
+        self.0.lock().get(name).copied()
+    }
+
+    /// A tool that is not known is judged by the others.
+    fn is_likely_to_ask(&self, name: &str) -> bool {
+        let all = self.0.lock();
+        all.get(name).or_else(|| all.values().max()) == Some(&Habit::Asks)
+    }
+
+    fn learn(&self, name: String, habit: Habit) {
+        let mut all = self.0.lock();
+        if all.len() < MAX_KNOWN || all.contains_key(&name) {
+            let known = all.entry(name).or_insert(habit);
+            *known = habit.max(*known);
+        }
+    }
 }
 
 impl State {
-    fn running(&self) -> impl Iterator<Item = &Call> {
-        self.calls.values().filter(|call| !call.is_parked)
+    fn is_in_doubt(&self) -> bool {
+        self.has_stray || !self.unclaimed.is_empty()
     }
 
-    fn learn(&mut self, name: String, asks: bool) {
-        if self.asks.len() < MAX_KNOWN || self.asks.contains_key(&name) {
-            *self.asks.entry(name).or_default() |= asks;
-        }
+    fn among<'a>(&'a self, ids: &'a [u64]) -> impl Iterator<Item = (u64, &'a Call)> {
+        ids.iter().filter_map(|id| Some((*id, self.calls.get(id)?)))
     }
 
-    fn doubt_for(&mut self, time: Duration) {
-        self.abandoned += 1;
-        self.doubt = self.doubt.max(Some(Instant::now() + time));
+    fn give_up_tasks(&mut self) {
+        self.has_stray |= !self.unclaimed.is_empty();
+        self.unclaimed.clear();
     }
+}
 
-    fn set_parked(&mut self, id: u64, is_parked: bool) {
-        self.calls.entry(id).and_modify(|call| call.is_parked = is_parked);
+impl Call {
+    fn runs(&self) -> bool {
+        !self.is_parked || self.has_withdrawn
     }
 }
 
 impl Ticket {
     /// The call waits for an answer, and so holds up no other.
     pub fn park(&mut self) {
-        self.turns.state.send_modify(|state| state.set_parked(self.id, true));
+        self.id.inspect(|id| self.turns.change(*id, |call| call.is_parked = true));
         self.turn = None;
     }
 
     /// Waits until the call may be given its answer.
     pub async fn resume(&mut self) {
-        self.turn = Some(self.turns.take_turn().await);
-        self.turns.admit(|state| state.set_parked(self.id, false)).await;
+        let Some(id) = self.id else { return };
+        self.turn = Some(self.turns.turn.clone().lock_owned().await);
+        let run = |call: &mut Call| (call.is_parked, call.has_withdrawn) = (false, false);
+        self.turns.admit(|state| state.calls.get_mut(&id).into_iter().for_each(run)).await;
+    }
+
+    pub fn end(mut self, ending: Ending) {
+        self.ending = ending;
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
         self.turns.state.send_modify(|state| {
-            match (state.calls.remove(&self.id), self.succeeded) {
-                (Some(call), Some(true)) => state.learn(call.name, false),
-                (Some(call), None) => state.doubt_for(match state.asks.get(&call.name) {
-                    Some(false) => Duration::ZERO,
-                    // It is told at once that its question has failed.
-                    _ if call.is_parked => LINGER / 5,
-                    Some(true) => HOLD,
-                    None => LINGER,
-                }),
-                _ => {}
+            let call = self.id.and_then(|id| state.calls.remove(&id));
+            state.mishaps += u64::from(call.is_some() && !matches!(self.ending, Ending::Succeeded));
+            match (call, &self.ending) {
+                (Some(call), Ending::Succeeded) => self.turns.habits.learn(call.name, Habit::Quiet),
+                (_, Ending::Succeeded | Ending::Failed) => {}
+                (_, Ending::Unknown) => state.has_stray = true,
+                (_, Ending::Task(id)) => {
+                    state.unclaimed.insert(id.clone());
+                    if state.unclaimed.len() > MAX_KNOWN {
+                        state.give_up_tasks();
+                    }
+                }
             }
         });
     }
@@ -202,11 +290,11 @@ impl Drop for Held<'_> {
     }
 }
 
-/// A question that the upstream takes back leaves its call running, though it is parked here.
-struct Withdrawn<'a>(Option<&'a Turns>);
+/// Notes that the upstream has taken back the question of this call.
+struct Withdrawn<'a>(&'a Turns, Option<u64>);
 
 impl Drop for Withdrawn<'_> {
     fn drop(&mut self) {
-        self.0.inspect(|turns| turns.state.send_modify(|state| state.doubt_for(LINGER)));
+        self.1.inspect(|id| self.0.change(*id, |call| call.has_withdrawn = true));
     }
 }

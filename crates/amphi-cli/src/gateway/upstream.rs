@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, VecDeque},
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -23,11 +23,16 @@ use super::{
     config::{Definition, Place},
     connection::Connection,
     log,
+    logbook::Logbook,
     parking::Parking,
+    turns::Habits,
 };
 
 const MAX_CHILDREN: usize = 64;
 const MAX_SESSIONS: usize = 1024;
+
+/// How many more may have been replaced, and still have calls to finish.
+const MAX_RETIRED: usize = 16;
 
 /// How many resources one connection watches. The server does not say when a caller stops
 /// watching, so the one that was last asked for longest ago makes room.
@@ -60,12 +65,14 @@ pub struct Upstream {
     /// Its clones remember that the upstream is legacy.
     pub builder: Builder,
     pub target: Target,
+    pub log: Arc<Logbook>,
     /// It has listed a tool with an app.
     pub has_apps: AtomicBool,
     is_checked: AtomicBool,
     /// By tool, and for all calls under `None`.
-    limiters: HashMap<Option<String>, RateLimiter>,
+    limiters: HashMap<Option<String>, Result<RateLimiter>>,
     slots: Mutex<HashMap<Caller, Arc<Slot>>>,
+    retired: Mutex<Vec<Weak<Connection>>>,
     /// How the last attempt to connect went.
     last: Mutex<Option<Result<Revision>>>,
 }
@@ -74,6 +81,7 @@ pub struct Upstream {
 struct Slot {
     caller: Caller,
     connecting: tokio::sync::Mutex<()>,
+    habits: Arc<Habits>,
     state: Mutex<State>,
 }
 
@@ -104,11 +112,12 @@ impl Upstream {
         let policies = definition.tools.iter().map(|(tool, policy)| (Some(tool.clone()), policy));
         let limiters = policies.chain([(None, &definition.policy)]).filter_map(|(tool, policy)| {
             let rate = policy.rate_limit?;
-            Some((tool, RateLimit::new(rate.0, rate.1).limiter().ok()?))
+            Some((tool, RateLimit::new(rate.0, rate.1).limiter()))
         });
-        let (limiters, (has_apps, is_checked, slots, last)) =
+        let (limiters, (has_apps, is_checked, slots, retired, last)) =
             (limiters.collect(), Default::default());
         Arc::new(Self {
+            log: Arc::new(Logbook::new(definition.name.clone())),
             definition,
             catalog,
             parking,
@@ -118,6 +127,7 @@ impl Upstream {
             is_checked,
             limiters,
             slots,
+            retired,
             last,
         })
     }
@@ -128,7 +138,10 @@ impl Upstream {
             return Ok(());
         }
         let limiters = [Some(tool.to_owned()), None].map(|key| self.limiters.get(&key));
-        limiters.into_iter().flatten().try_for_each(|limiter| limiter.admit(principal))
+        limiters
+            .into_iter()
+            .flatten()
+            .try_for_each(|it| it.as_ref().map_err(Error::clone)?.admit(principal))
     }
 
     /// The caller's connection, which is made if there is none.
@@ -141,19 +154,57 @@ impl Upstream {
         tokio::spawn(self.clone().connect(slot)).await?
     }
 
+    /// Has the caller's next calls go to a new connection. This one lasts while it has calls.
+    pub async fn retire(&self, caller: Caller, connection: Arc<Connection>) -> Result<()> {
+        let slot = self.slot(caller)?;
+        let _turn = slot.connecting.lock().await;
+        {
+            let (mut state, mut retired) = (slot.state.lock(), self.retired.lock());
+            if !state.connection.as_ref().is_some_and(|it| Arc::ptr_eq(it, &connection)) {
+                return Ok(());
+            }
+            retired.retain(|it| it.strong_count() > 0);
+            if retired.len() >= MAX_RETIRED {
+                let name = &self.definition.name;
+                let why = format!("{name:?} has too many processes that are finishing their calls");
+                return Err(Error::new(ErrorKind::Overloaded, why));
+            }
+            retired.push(Arc::downgrade(&connection));
+            // It did not fail, so there is nothing to back off from.
+            state.attempt = state.attempt.map(|(ended, _)| (ended, Duration::ZERO));
+            state.connection = None;
+        }
+        self.log.note("started anew, as a call that was given up might still ask".into());
+        // If it can, the old one first lets go of its files and ports.
+        if let Some(client) = Arc::into_inner(connection).map(|it| it.client) {
+            client.close().await;
+        }
+        Ok(())
+    }
+
     /// Has the caller told when `uri` changes, by this connection and by those after it.
     pub async fn watch(self: &Arc<Self>, caller: Caller, uri: &str) -> Result<()> {
         let (slot, connection) = (self.slot(caller.clone())?, self.connection(caller).await?);
-        let is_new = {
-            let watched = &mut slot.state.lock().watched;
-            let earlier = watched.iter().position(|it| it == uri).and_then(|it| watched.remove(it));
+        // A refusal must not cost another resource its place.
+        if !slot.state.lock().watched.iter().any(|it| it == uri) {
+            connection.watch(uri).await?;
+        }
+        let (oldest, successor) = {
+            let State { watched, connection: current, .. } = &mut *slot.state.lock();
+            watched.retain(|it| it != uri);
             watched.push_back(uri.into());
-            let excess = watched.len().saturating_sub(MAX_WATCHED);
-            watched.drain(..excess).for_each(|oldest| connection.unwatch(&oldest));
-            earlier.is_none()
+            let oldest = if watched.len() > MAX_WATCHED { watched.pop_front() } else { None };
+            (oldest, current.clone().filter(|it| !Arc::ptr_eq(it, &connection)))
         };
-        if is_new {
-            connection.watch(uri.into()).await;
+        // One that was made meanwhile has not heard of it.
+        if let Some(successor) = &successor {
+            successor.watch(uri).await?;
+        }
+        if let Some(oldest) = oldest {
+            let why =
+                format!("a caller watches over {MAX_WATCHED} resources; the oldest are dropped");
+            self.log.note(why);
+            successor.unwrap_or(connection).unwatch(&oldest).await;
         }
         Ok(())
     }
@@ -197,7 +248,8 @@ impl Upstream {
 
     pub async fn close(&self) {
         let slots = std::mem::take(&mut *self.slots.lock());
-        let open: Vec<_> = slots.values().filter_map(|slot| slot.open()).collect();
+        let mut open: Vec<_> = slots.values().filter_map(|slot| slot.open()).collect();
+        open.extend(self.retired.lock().iter().filter_map(Weak::upgrade));
         join_all(open.iter().map(|connection| connection.client.close())).await;
     }
 
@@ -213,7 +265,7 @@ impl Upstream {
     }
 
     /// What a caller is told of `error`. A fault between us and the upstream is none of theirs, and
-    /// its text may hold the upstream's address or its standard error.
+    /// its text may hold the upstream's address or its standard error, so that goes to the log.
     pub fn for_caller(&self, error: Error) -> Error {
         use ErrorKind::*;
         let name = &self.definition.name;
@@ -224,6 +276,7 @@ impl Upstream {
             Unauthorized | Forbidden => "refused the gateway's credentials",
             _ => return error,
         };
+        self.log.note(error.to_string());
         Error::new(Internal, format!("The server {name:?} behind this gateway {what}"))
     }
 
@@ -236,16 +289,20 @@ impl Upstream {
         let most = if let Target::Url(_) = self.target { MAX_SESSIONS } else { MAX_CHILDREN };
         if slots.len() >= most {
             let free = slots.values().filter(|slot| Slot::is_free(slot));
-            let oldest = free.min_by_key(|slot| slot.state.lock().used).ok_or_else(|| {
+            let worth = |slot: &&Arc<Slot>| {
+                let state = slot.state.lock();
+                (!state.watched.is_empty(), state.used)
+            };
+            let oldest = free.min_by_key(worth).ok_or_else(|| {
                 let why = format!("All {most} connections to {:?} are busy", self.definition.name);
                 Error::new(ErrorKind::Overloaded, why)
             })?;
             let oldest = oldest.caller.clone();
             slots.remove(&oldest);
         }
-        let (connection, attempt, watched, connecting) = Default::default();
+        let (connection, attempt, watched, connecting, habits) = Default::default();
         let state = Mutex::new(State { connection, used: Instant::now(), attempt, watched });
-        let slot = Arc::new(Slot { caller: caller.clone(), connecting, state });
+        let slot = Arc::new(Slot { caller: caller.clone(), connecting, habits, state });
         slots.insert(caller, slot.clone());
         Ok(slot)
     }
@@ -266,10 +323,10 @@ impl Upstream {
         }
         tokio::time::sleep(wait).await;
 
-        let opened = Connection::open(&self, &slot.caller).await;
+        let opened = Connection::open(&self, &slot.caller, slot.habits.clone()).await;
         let outcome = opened.as_ref().map(|it| it.client.revision()).map_err(Clone::clone);
         if let Err(error) = &outcome {
-            log(&format!("[{}] {error}", self.definition.name));
+            self.log.note(error.to_string());
         }
         *self.last.lock() = Some(outcome);
         let watched = {
@@ -277,7 +334,9 @@ impl Upstream {
             let was_steady =
                 |ended: Instant| state.connection.is_some() && ended.elapsed() > STEADY;
             let backoff = match earlier {
-                Some((ended, backoff)) if !was_steady(ended) => (backoff * 2).min(LONGEST_BACKOFF),
+                Some((ended, backoff)) if !was_steady(ended) => {
+                    (backoff * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF)
+                }
                 _ => FIRST_BACKOFF,
             };
             state.attempt = Some((Instant::now(), backoff));
@@ -285,7 +344,10 @@ impl Upstream {
             state.watched.clone()
         };
         let connection = opened?;
-        join_all(watched.iter().map(|uri| connection.watch(uri.clone()))).await;
+        let outcomes = join_all(watched.iter().map(|uri| connection.watch(uri))).await;
+        if let Some(error) = outcomes.into_iter().find_map(Result::err) {
+            self.log.note(format!("a subscription could not be made again: {error}"));
+        }
         if earlier.is_some() {
             let changes = watched.into_iter().map(Change::Resource).chain(LISTS);
             changes.for_each(|change| self.catalog.notify_only(&slot.caller.0, change));

@@ -1,3 +1,13 @@
+#[cfg(unix)]
+mod puppet;
+#[cfg(unix)]
+mod questions;
+mod remote;
+#[cfg(unix)]
+mod resources;
+#[cfg(unix)]
+mod upkeep;
+
 use std::{sync::Arc, time::Duration};
 
 use amphi::{
@@ -9,6 +19,13 @@ use tokio::{sync::Notify, time::timeout};
 use crate::{amphi, command, host, serving};
 
 const SOON: Duration = Duration::from_secs(20);
+
+/// A revision of each era.
+const ERAS: [Revision; 2] = [Revision::ALL[2], Revision::ALL[4]];
+
+async fn soon<T>(future: impl Future<Output = T>) -> T {
+    timeout(SOON, future).await.expect("it should have happened by now")
+}
 
 #[tokio::test]
 async fn a_reload_drops_no_call_and_applies_policy() {
@@ -76,14 +93,13 @@ async fn motd() -> &'static str {
 
 #[tokio::test]
 async fn cancellations_and_changes_cross_the_eras() {
-    let eras = [Revision::ALL[2], Revision::ALL[4]];
-    for theirs in eras {
+    for theirs in ERAS {
         let signal = Arc::new(Notify::new());
         let server = Server::new("up", "1").state(signal.clone()).tool(hang).resource(motd);
         let (catalog, home) = (server.catalog(), tempfile::tempdir().unwrap());
         let upstream = host(server.revisions([theirs])).await;
         let (_gateway, url) = serving(&mut command(home.path(), &["serve", &upstream])).await;
-        for ours in eras {
+        for ours in ERAS {
             let client = Client::builder().revision(ours).connect(&url).await.unwrap();
             tokio::select! {
                 outcome = client.call("hang", ()) => panic!("{outcome:?}"),

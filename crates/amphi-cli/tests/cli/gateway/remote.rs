@@ -1,0 +1,111 @@
+//! Tasks and sessions of an upstream on HTTP.
+
+use std::sync::Arc;
+
+use amphi::{
+    Client, Context, Flow, Result, Revision, Server, State, json,
+    model::{Answer, Capability},
+};
+use serde_json::Value;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpListener,
+    sync::Notify,
+};
+
+use super::soon;
+use crate::{command, host, serving};
+
+/// Asks, and then works until it is cancelled.
+#[amphi::tool]
+async fn dig(mut flow: Flow, cx: Context, State(stopped): State<Arc<Notify>>) -> Result<()> {
+    flow.detach().await;
+    flow.confirm("Dig?").await?;
+    flow.status("digging").await?;
+    tokio::spawn(async move {
+        cx.cancelled().await;
+        stopped.notify_one();
+    });
+    std::future::pending().await
+}
+
+#[tokio::test]
+async fn a_tasks_message_crosses_and_so_does_its_cancellation_after_a_question() {
+    let forms = &Revision::ALL[3..];
+    for theirs in forms {
+        let (stopped, home) = (Arc::new(Notify::new()), tempfile::tempdir().unwrap());
+        let server = Server::new("up", "1").state(stopped.clone()).tool(dig);
+        let upstream = host(server.revisions([*theirs])).await;
+        let (_gateway, url) = serving(&mut command(home.path(), &["serve", &upstream])).await;
+        for ours in forms {
+            let yes = |_| async { Answer::Accept(Some(json!({"confirm": true}).into())) };
+            let client = Client::builder().revision(*ours).on_question([Capability::Forms], yes);
+            let (client, digging) = (client.connect(&url).await.unwrap(), Arc::new(Notify::new()));
+            let seen = digging.clone();
+            let call = client.call("dig", ()).on_task(move |task| {
+                task.message.filter(|it| it == "digging").inspect(|_| seen.notify_one());
+            });
+            tokio::select! {
+                outcome = call.into_future() => panic!("{theirs} to {ours}: {outcome:?}"),
+                () = soon(digging.notified()) => {}
+            }
+            soon(stopped.notified()).await;
+        }
+    }
+}
+
+/// A legacy server that forgets its session after each call, and then answers 400 and not 404.
+async fn forgetful(listener: TcpListener) {
+    let (mut session, mut calls) = (0, 0);
+    loop {
+        let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head).await.unwrap_or(0) > 0 {}
+        let header =
+            |name| head.lines().find_map(|it| it.strip_prefix(name)?.parse::<usize>().ok());
+        let mut body = vec![0; header("content-length: ").unwrap_or(0)];
+        stream.read_exact(&mut body).await.ok();
+        let request: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let result =
+            |result| (200, json!({"jsonrpc": "2.0", "id": request["id"], "result": result}));
+        let (status, body) = match request["method"].as_str() {
+            None => (405, Value::Null),
+            Some("initialize") => result(json!({
+                "protocolVersion": "2025-06-18",
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "forgetful", "version": "1"},
+            })),
+            _ if header("mcp-session-id: ") != Some(session) => {
+                let error = json!({"code": -32000, "message": "Bad Request: No valid session ID"});
+                (400, json!({"jsonrpc": "2.0", "id": null, "error": error}))
+            }
+            Some("tools/list") => {
+                result(json!({"tools": [{"name": "count", "inputSchema": {"type": "object"}}]}))
+            }
+            Some("tools/call") => {
+                (session, calls) = (session + 1, calls + 1);
+                result(json!({"content": [{"type": "text", "text": calls.to_string()}]}))
+            }
+            _ if request["id"].is_null() => (202, Value::Null),
+            _ => result(json!({})),
+        };
+        let response = format!(
+            "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-type: application/json\r\n\
+             mcp-session-id: {session}\r\n\r\n{body}"
+        );
+        stream.write_all(response.as_bytes()).await.ok();
+    }
+}
+
+#[tokio::test]
+async fn a_session_that_is_lost_with_400_is_opened_again_and_no_call_is_repeated() {
+    let (listener, home) =
+        (TcpListener::bind("127.0.0.1:0").await.unwrap(), tempfile::tempdir().unwrap());
+    let upstream = format!("http://{}/mcp", listener.local_addr().unwrap());
+    tokio::spawn(forgetful(listener));
+    let (_gateway, url) = serving(&mut command(home.path(), &["serve", &upstream])).await;
+    let client = Client::connect(&url).await.unwrap();
+    for count in ["1", "2", "3"] {
+        assert_eq!(client.call("count", ()).await.unwrap().text(), count);
+    }
+}

@@ -80,6 +80,25 @@ async fn metrics_count_requests_streams_and_tasks() {
 }
 
 #[tokio::test]
+async fn scrapes_share_a_count_of_tasks_that_took_long() {
+    let site = Site::sqlite();
+    let probe = Probe::start(&site).await;
+    let file = rusqlite::Connection::open(site.path().join("store.sqlite")).unwrap();
+    let fill = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 300000)
+        INSERT INTO records
+        SELECT 'probe-server', 5, i, 1, 0, 1 << 60, NULL, NULL, NULL, 'failed', x'' FROM n";
+    file.execute_batch(fill).unwrap();
+    let counted = r#"amphi_tasks{status="failed"} 300000"#;
+    probe.admin.wait_for_metric(counted).await;
+    file.execute_batch(
+        "DELETE FROM records WHERE space = 5 AND server = 'probe-server' AND key = '1'",
+    )
+    .unwrap();
+    assert!(probe.admin.text("/metrics").await.contains(counted));
+    probe.admin.wait_for_metric(r#"amphi_tasks{status="failed"} 299999"#).await;
+}
+
+#[tokio::test]
 async fn a_caller_cannot_grow_the_label_sets() {
     let site = Site::new();
     let probe = Probe::start(&site).await;

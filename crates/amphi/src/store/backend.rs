@@ -1,11 +1,13 @@
 //! What each kind of store must do. Times are given as durations, and counted by the store's clock.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
+use super::{Store, reported};
 use crate::model::Result;
 
 pub(super) type StoreResult<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -17,16 +19,28 @@ pub(super) const MESSAGE_LIFE: Duration = Duration::from_secs(120);
 /// How many expired records one sweep removes, so that it holds no lock for long.
 pub(super) const SWEEP_BATCH: usize = 2000;
 
+/// About how many bytes of values one sweep removes, for the same reason.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(super) const SWEEP_BYTES: i64 = 32 << 20;
+
+/// For how long a write that went unconfirmed is sent again.
+const SETTLE_TIME: Duration = Duration::from_secs(5);
+
+/// How long after the first try the last can be expected to reach the store.
+const LATEST_ARRIVAL: Duration = Duration::from_mins(1);
+
 pub(super) trait Backend: Send + Sync {
     fn get<'a>(&'a self, space: Space, key: &'a str) -> Pending<'a, Option<Record>>;
 
     fn scan(&self, scan: Scan) -> Pending<'_, Vec<Record>>;
 
+    /// Any error but [`Unconfirmed`] shows that the write had no effect, and never will.
     fn write(&self, write: Write) -> Pending<'_, bool>;
 
     /// Moves the due time of due records a lease ahead, adding one to their version and claims.
     fn claim(&self, queues: Vec<String>, limit: usize) -> Pending<'_, Vec<Record>>;
 
+    /// How many records have each label. Those with none may be left out.
     fn tally(&self, space: Space) -> Pending<'_, Vec<(String, u64)>>;
 
     /// Removes some of what has expired, and says whether there may be more.
@@ -37,6 +51,68 @@ pub(super) trait Backend: Send + Sync {
 
     /// Resolves when it is time to look for messages again.
     fn next_look(&self, has_peers: bool) -> BoxFuture<'_, ()>;
+}
+
+/// The error of a write that may have taken effect, or may yet.
+#[derive(Debug)]
+#[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(dead_code))]
+pub(super) struct Unconfirmed(pub(super) String);
+
+impl fmt::Display for Unconfirmed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unconfirmed {}
+
+/// What became of a write that its caller must not repeat.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fate {
+    Written,
+    /// Its condition did not hold.
+    Refused,
+    /// It went unconfirmed, and now its condition does not hold: through it, or through another.
+    Overtaken,
+    /// It went unconfirmed, and no later try has settled it.
+    Unknown,
+}
+
+impl Fate {
+    pub(crate) fn is_written(self) -> bool {
+        self == Self::Written
+    }
+
+    pub(crate) fn is_refused(self) -> bool {
+        self == Self::Refused
+    }
+
+    pub(crate) fn is_unknown(self) -> bool {
+        self == Self::Unknown
+    }
+}
+
+impl Store {
+    /// Like [`Self::write`], but an error shows that nothing was written, so that the caller may be
+    /// told to try again. The write may be sent twice, so it must make its own condition false;
+    /// `lasts` is the least time for which that stays so.
+    pub(crate) async fn write_once(&self, write: Write, lasts: Duration) -> Result<Fate> {
+        let backend = &self.0.backend;
+        match backend.write(write.clone()).await {
+            Err(cause) if cause.is::<Unconfirmed>() => {
+                log!(warn, "the store did not confirm a write: {cause}");
+            }
+            sure => return Ok(if reported(sure)? { Fate::Written } else { Fate::Refused }),
+        }
+        let deadline = Instant::now() + SETTLE_TIME;
+        while lasts >= LATEST_ARRIVAL && Instant::now() < deadline {
+            match backend.write(write.clone()).await {
+                Ok(held) => return Ok(if held { Fate::Written } else { Fate::Overtaken }),
+                Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+            }
+        }
+        Ok(Fate::Unknown)
+    }
 }
 
 /// A kind of record. The numbers are stored.
@@ -174,13 +250,10 @@ pub(crate) enum Action {
 #[derive(Clone, Debug)]
 pub(crate) enum Effect {
     /// Puts a record in [`Space::Journal`].
-    Note {
-        key: String,
-        value: Bytes,
-        life: Duration,
-    },
+    Note { key: String, value: Bytes, life: Duration },
     /// Removes the records of [`Space::Journal`] whose keys start with this. Not with a `Note`.
     Forget(String),
+    #[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(dead_code))]
     Publish(Bytes),
 }
 

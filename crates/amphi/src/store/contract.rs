@@ -69,8 +69,9 @@ async fn contract(location: Location) {
     let scan = Scan { owner: Some("ann".into()), ..Scan::new(Space::Task, "", 2) };
     assert_eq!(keys(&store, scan.clone()).await, ["o/1", "o/2"]);
     assert_eq!(keys(&store, Scan { after: Some("o/2".into()), ..scan }).await, ["o/4"]);
-    let tally = store.tally(Space::Task).await.unwrap();
-    assert_eq!(tally, [(String::new(), 2), ("ann".into(), 3), ("bob".into(), 1)]);
+    let mut tally = store.tally(Space::Task).await.unwrap();
+    tally.retain(|(label, _)| !label.is_empty());
+    assert_eq!(tally, [("ann".into(), 3), ("bob".into(), 1)]);
 
     // A claim takes only what is due in the named queues, and shuts out the holder before it.
     for (key, queue, wait) in
@@ -123,6 +124,86 @@ async fn memory_keeps_the_contract() {
 async fn sqlite_keeps_the_contract() {
     let folder = tempfile::tempdir().unwrap();
     contract(Location::Sqlite(folder.path().join("store.sqlite"))).await;
+}
+
+/// A store with, for each of `rows`, so many records of that size and time of expiry.
+#[cfg(feature = "sqlite")]
+async fn filled(
+    rows: &[(Space, u32, u32, i64)],
+) -> (Store, rusqlite::Connection, impl Drop + use<>) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("store.sqlite");
+    let store = Store::open(&Location::Sqlite(path.clone()), "s", None).await.unwrap();
+    let file = rusqlite::Connection::open(path).unwrap();
+    let fill = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?2)
+        INSERT INTO records SELECT 's', ?1, printf('%d-%d-%06d', ?3, ?4, i), 1, 0, ?4,
+            NULL, 'q', NULL, 'done', zeroblob(?3) FROM n";
+    for (space, count, size, expires) in rows {
+        file.execute(fill, (*space as u8, count, size, expires)).unwrap();
+    }
+    (store, file, folder)
+}
+
+/// The shortest of several runs, which other work on the machine does not lengthen.
+#[cfg(feature = "sqlite")]
+async fn best_time<T>(work: impl AsyncFn() -> crate::Result<T>) -> Duration {
+    let mut best = Duration::MAX;
+    for _ in 0..30 {
+        let began = std::time::Instant::now();
+        work().await.unwrap();
+        best = best.min(began.elapsed());
+    }
+    best
+}
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn sqlite_is_not_slowed_by_what_else_it_holds() {
+    let (empty, _, _folder) = filled(&[]).await;
+    let many_and_large =
+        [(Space::Task, 50_000, 1, i64::MAX), (Space::Handle, 4, 8 << 20, i64::MAX)];
+    let (full, _, _folder) = filled(&many_and_large).await;
+    let mut times = Vec::new();
+    for store in [&empty, &full] {
+        let get = best_time(async || store.get(Space::Handle, "9").await).await;
+        times.push((get, best_time(async || store.claim(vec!["q".into()], 10).await).await));
+    }
+    let near = |empty, full| full < 3 * empty + Duration::from_micros(300);
+    assert!(near(times[0].0, times[1].0) && near(times[0].1, times[1].1), "{times:?}");
+
+    // A count does not hold up the reads that come after it.
+    let reads = std::cell::Cell::new(0);
+    let read = async {
+        while full.get(Space::Task, "").await.is_ok() {
+            reads.set(reads.get() + 1);
+        }
+    };
+    tokio::select! {
+        biased;
+        tally = full.tally(Space::Task) => assert_eq!(tally.unwrap(), [("done".into(), 50_000)]),
+        () = read => panic!("a read failed"),
+    }
+    assert!(reads.get() > 0);
+}
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn sqlite_sweeps_all_that_has_expired_a_little_at_a_time() {
+    let (store, file, _folder) = filled(&[
+        (Space::Handle, 3, 16 << 20, 1),
+        (Space::Task, 2500, 1, 2),
+        (Space::Journal, 2500, 1, 2),
+        (Space::Journal, 7, 1, i64::MAX),
+    ])
+    .await;
+    let left = || -> i64 {
+        file.query_row("SELECT count(*) FROM records WHERE space > 0", [], |it| it.get(0)).unwrap()
+    };
+    let mut counts = Vec::new();
+    while store.0.backend.sweep().await.unwrap() {
+        counts.push(left());
+    }
+    assert_eq!(counts, [5008, 3008, 1008, 7]);
 }
 
 #[cfg(feature = "postgres")]

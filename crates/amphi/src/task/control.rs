@@ -11,6 +11,7 @@ use super::{
     tell_listeners, transition,
 };
 use crate::{
+    flow::Entry,
     model::{Answer, Error, ErrorKind, Json, Principal, Result, Task, TaskStatus, ToolResult},
     server::Context,
     store::{self, Action, Due, Effect, Purpose, Record, Row, Scan, Space, Write},
@@ -34,11 +35,29 @@ pub(crate) struct NewTask<'a> {
 
 impl Tasks {
     /// Stores the task, with the journal that the call has so far, and starts it if there is room.
+    /// An error invites another try only if that would repeat nothing.
     pub(crate) async fn create(self: &Arc<Self>, cx: &Context, new: NewTask<'_>) -> Result<Task> {
+        // Steps that have a recorder are kept for when the call is sent again.
+        let is_step = |entry: &Entry| matches!(entry, Entry::Step { .. });
+        let has_acted = new.result.is_some()
+            || cx.journal(|it| it.recorder.is_none() && it.entries.iter().any(is_step));
+        self.insert(cx, new).await.map_err(|error| {
+            if !(has_acted && error.is_passing()) {
+                return error;
+            }
+            Error::internal(
+                "The call could not be kept as a task, as the server is full or its store is \
+                 unavailable. It had already done work, which another call would repeat",
+            )
+        })
+    }
+
+    async fn insert(self: &Arc<Self>, cx: &Context, new: NewTask<'_>) -> Result<Task> {
         let (store, limits) = (self.host.store().await?, &self.host.limits);
         self.start_worker();
         let slot = self.slots.clone().try_acquire_owned().ok().filter(|_| new.result.is_none());
-        if slot.is_none() && self.backlog.fetch_add(1, Ordering::Relaxed) >= limits.queued_tasks {
+        let waits = slot.is_none() && new.result.is_none();
+        if waits && self.backlog.fetch_add(1, Ordering::Relaxed) >= limits.queued_tasks {
             let message =
                 format!("{} tasks are waiting to run; try again later", limits.queued_tasks);
             return Err(Error::new(ErrorKind::Overloaded, message).passing());
@@ -46,6 +65,7 @@ impl Tasks {
         // A retry that is sent again after its task was made must not make another.
         let id = cx.journal(|journal| store.derived_key(&journal.id));
         let (now, principal) = (store::now(), cx.principal());
+        let keep = new.ttl.unwrap_or(Duration::MAX).min(limits.task_ttl);
         let mut state = State {
             tool: new.tool.into(),
             owner: hex::encode(principal.digest()),
@@ -55,7 +75,7 @@ impl Tasks {
             message: None,
             created: now,
             updated: now,
-            keep: store::millis(new.ttl.unwrap_or(Duration::MAX).min(limits.task_ttl)),
+            keep: store::millis(keep),
             questions: Vec::new(),
             answers: Vec::new(),
             rounds: 0,
@@ -69,7 +89,12 @@ impl Tasks {
         if let Some(result) = new.result {
             let status = if result.is_ok() { TaskStatus::Completed } else { TaskStatus::Failed };
             let row = Row { owner, ..state.finish(status, Some(result))? };
-            if store.write(Write::new(Space::Task, &id, Action::Insert(row))).await? {
+            let fate =
+                store.write_once(Write::new(Space::Task, &id, Action::Insert(row)), keep).await?;
+            if fate.is_unknown() {
+                return Err(unconfirmed(&id));
+            }
+            if !fate.is_refused() {
                 transition(&self.host, cx.source(), &id, &state);
             }
             return Ok(view);
@@ -103,11 +128,17 @@ impl Tasks {
             due_in: None,
         };
         let write = Write::new(Space::Task, &id, Action::Insert(row)).and(notes?).and([note]);
-        if !store.write(write).await? {
-            return self.get(principal, &id).await;
+        let fate = store.write_once(write, keep).await?;
+        if fate.is_unknown() {
+            return Err(unconfirmed(&id));
+        }
+        if fate.is_refused() {
+            // The task exists, which matters more than how far it has come.
+            return Ok(self.get(principal, &id).await.unwrap_or(view));
         }
         transition(&self.host, cx.source(), &id, &state);
-        match slot {
+        // After an unconfirmed write the claim may have run out, so the task is left to a worker.
+        match slot.filter(|_| fate.is_written()) {
             Some(slot) => self.spawn(store, record, Some((input, entries)), slot),
             None => self.wake.notify_one(),
         }
@@ -287,6 +318,14 @@ impl Tasks {
             || if self.host.router.has_tool(tool) { queue_of(tool) } else { PROVIDED.into() };
         self.private_queue.clone().unwrap_or_else(shared)
     }
+}
+
+fn unconfirmed(id: &str) -> Error {
+    let message = format!(
+        "The store did not confirm the task {id}, which may or may not run. \
+         Ask for that task before calling again"
+    );
+    Error::internal(message).with_data(Json::object([("taskId", Json::string(id))]))
 }
 
 pub(super) fn queue_of(tool: &str) -> String {

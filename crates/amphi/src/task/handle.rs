@@ -1,11 +1,14 @@
-use std::{borrow::Cow, fmt, marker::PhantomData};
+use std::{borrow::Cow, fmt, marker::PhantomData, time::Duration};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    model::{Error, Result, ToolResult},
+    model::{Error, ErrorKind, Result, ToolResult},
     server::{Context, IntoToolResult},
     store::{self, Action, Record, Row, Space, Write},
 };
@@ -15,6 +18,9 @@ use crate::{
 /// It works only for the principal that made it, and only as the type that it was made for (known
 /// by its schema's name). It lasts for [`Limits::handle_ttl`](crate::Limits::handle_ttl) after its
 /// last change. One that is unknown, expired or another's gives the same error.
+///
+/// A change that fails with [`Unavailable`](ErrorKind::Unavailable) was not made. One that the store
+/// may or may not have made fails with [`OutcomeUnknown`](ErrorKind::OutcomeUnknown).
 ///
 /// ```
 /// use amphi::{Context, Handle, Result};
@@ -43,45 +49,64 @@ impl<T: Serialize + DeserializeOwned + JsonSchema> Handle<T> {
     /// Stores `value`. In a handler that can run again, do this in a [`step`](crate::Flow::step).
     pub async fn new(cx: &Context, value: &T) -> Result<Self> {
         let handle = Self { id: store::fresh_key(), holds: PhantomData };
-        let write = Write::new(Space::Handle, handle.key(cx), Action::Insert(row(cx, value)?));
+        let write = Write::new(Space::Handle, handle.key(cx), Action::Insert(row(cx, 0, value)?));
         cx.host().store().await?.write(write).await.map(|_| handle)
     }
 
     /// The value.
     pub async fn get(&self, cx: &Context) -> Result<T> {
-        self.record(cx).await?.decode()
+        value_of(&self.record(cx).await?)
     }
 
     /// Changes the value atomically, and returns it. `change` runs again if another got in first.
     pub async fn update(&self, cx: &Context, mut change: impl FnMut(&mut T)) -> Result<T> {
-        loop {
-            let record = self.record(cx).await?;
-            let mut value = record.decode()?;
+        self.replace(cx, |record| {
+            let mut value = value_of(record)?;
             change(&mut value);
-            let action = Action::Update(record.version, row(cx, &value)?);
-            if cx.host().store().await?.write(Write::new(Space::Handle, record.key, action)).await?
-            {
-                return Ok(value);
-            }
-        }
+            Ok(value)
+        })
+        .await
     }
 
     /// Replaces the value, whatever it is now.
     pub async fn set(&self, cx: &Context, value: &T) -> Result<()> {
-        loop {
-            let record = self.record(cx).await?;
-            let action = Action::Update(record.version, row(cx, value)?);
-            if cx.host().store().await?.write(Write::new(Space::Handle, record.key, action)).await?
-            {
-                return Ok(());
-            }
-        }
+        self.replace(cx, |_| Ok(value)).await.map(drop)
     }
 
     /// Removes the value.
     pub async fn delete(self, cx: &Context) -> Result<()> {
         let write = Write::new(Space::Handle, self.key(cx), Action::Delete);
-        if cx.host().store().await?.write(write).await? { Ok(()) } else { Err(unknown()) }
+        match cx.host().store().await?.write_once(write, Duration::MAX).await? {
+            fate if fate.is_refused() => Err(unknown()),
+            fate if fate.is_unknown() => Err(unconfirmed()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Stores what `next` makes of the record, once.
+    async fn replace<V: Serialize>(
+        &self,
+        cx: &Context,
+        mut next: impl FnMut(&Record) -> Result<V>,
+    ) -> Result<V> {
+        loop {
+            let record = self.record(cx).await?;
+            let (value, mark) = (next(&record)?, rand::random());
+            let action = Action::Update(record.version, row(cx, mark, &value)?);
+            let write = Write::new(Space::Handle, record.key, action);
+            let fate = cx.host().store().await?.write_once(write, Duration::MAX).await?;
+            if fate.is_written() {
+                return Ok(value);
+            }
+            if fate.is_refused() {
+                continue;
+            }
+            // The write went unconfirmed. Only the very next version shows whether it was made.
+            let now = self.record(cx).await.ok().filter(|now| now.version == record.version + 1);
+            if now.ok_or_else(unconfirmed)?.decode::<(Mark, IgnoredAny)>()?.0 == mark {
+                return Ok(value);
+            }
+        }
     }
 
     async fn record(&self, cx: &Context) -> Result<Record> {
@@ -100,8 +125,15 @@ impl<T: Serialize + DeserializeOwned + JsonSchema> Handle<T> {
     }
 }
 
-fn row(cx: &Context, value: &impl Serialize) -> Result<Row> {
-    let (value, limits) = (store::encode(value)?, &cx.host().limits);
+/// Stored with a value, so that a writer can tell its own change from an equal one of another's.
+type Mark = u64;
+
+fn value_of<T: DeserializeOwned>(record: &Record) -> Result<T> {
+    record.decode::<(Mark, T)>().map(|(_, value)| value)
+}
+
+fn row(cx: &Context, mark: Mark, value: &impl Serialize) -> Result<Row> {
+    let (value, limits) = (store::encode(&(mark, value))?, &cx.host().limits);
     if value.len() > limits.message_size {
         return Err(Error::failed(format!("A handle may hold {} bytes", limits.message_size)));
     }
@@ -110,6 +142,11 @@ fn row(cx: &Context, value: &impl Serialize) -> Result<Row> {
 
 fn unknown() -> Error {
     Error::failed("Unknown handle: it does not exist, or has expired")
+}
+
+fn unconfirmed() -> Error {
+    let message = "The store did not confirm a change to a handle, which may or may not be made";
+    Error::new(ErrorKind::OutcomeUnknown, message)
 }
 
 impl<T> Clone for Handle<T> {

@@ -1,5 +1,6 @@
 //! Durable work: tasks, the workers that run them, and handles.
 
+mod census;
 mod control;
 mod handle;
 mod run;
@@ -17,7 +18,7 @@ pub use handle::Handle;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
-use self::state::State;
+use self::{census::Census, state::State};
 use crate::{
     flow::{self, Flow, patiently},
     model::{Change, Result, ToolResult},
@@ -36,6 +37,8 @@ pub(crate) struct Tasks {
     slots: Arc<Semaphore>,
     /// About how many tasks wait for a worker.
     backlog: AtomicUsize,
+    /// The last count. It is locked while the next is taken.
+    census: Arc<tokio::sync::Mutex<Option<Census>>>,
     /// Something may have become due.
     wake: Notify,
     worker: std::sync::Once,
@@ -54,6 +57,7 @@ impl Tasks {
             running: Mutex::default(),
             slots: Arc::new(Semaphore::new(host.limits.running_tasks.min(Semaphore::MAX_PERMITS))),
             backlog: AtomicUsize::new(0),
+            census: Arc::default(),
             wake: Notify::new(),
             worker: std::sync::Once::new(),
             host,

@@ -89,10 +89,9 @@ impl Tasks {
         }
     }
 
-    async fn recount(&self) -> Result<()> {
-        let tally = self.host.store().await?.tally(Space::Task).await?;
-        let working = tally.iter().find(|(status, _)| status == TaskStatus::Working.as_str());
-        self.backlog.store(working.map_or(0, |(_, count)| *count as usize), Ordering::Relaxed);
+    async fn recount(self: &Arc<Self>) -> Result<()> {
+        let working = self.census().await?.of(TaskStatus::Working);
+        self.backlog.store(working as usize, Ordering::Relaxed);
         Ok(())
     }
 

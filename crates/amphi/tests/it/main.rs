@@ -11,6 +11,8 @@ mod extensions;
 mod fuzzed;
 mod http;
 mod misuse;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod questions;
 mod streams;
 mod support;

@@ -243,6 +243,36 @@ async fn tasks_are_bounded_and_expire() {
 }
 
 #[tokio::test]
+async fn a_call_that_has_done_work_is_not_told_to_try_again() {
+    let halfway = async |mut flow: Flow, State(effects): State<Effects>| {
+        flow.step("first", |_| effects.record("first")).await?;
+        flow.detach().await;
+        Result::<_>::Ok("second")
+    };
+    let full = with_jobs(&Effects::default())
+        .tool(Tool::new("halfway", halfway).detaches())
+        .tool(Tool::new("quick", async || "over").detaches())
+        .limits(|it| (it.running_tasks, it.queued_tasks) = (1, 0));
+    let raw = listen(full).await;
+    raw.result(&plan(&["slow"; 40])).await;
+    let session = raw.session("2025-11-25").await;
+    for (call, retryable) in
+        [(plan(&["a"]), json!(true)), (call(1, "halfway", json!({})), json!(null))]
+    {
+        for reply in [raw.modern(&call).await, session.post(&as_task(call.clone())).await] {
+            let error = reply.last().await["error"].take();
+            assert!(error.is_object() && error["data"]["retryable"] == retryable, "{error}");
+        }
+    }
+    // Work that is over waits for no worker, so it is kept.
+    let over = session.post(&as_task(call(1, "quick", json!({})))).await.result().await;
+    assert_eq!(
+        session.post(&about("tasks/result", &over["task"]["taskId"])).await.said().await,
+        "over"
+    );
+}
+
+#[tokio::test]
 async fn a_rolling_deploy_never_runs_the_wrong_step() {
     let (effects, folder) = (Effects::default(), tempfile::tempdir().unwrap());
     let store = format!("sqlite:{}", folder.path().join("store").display());

@@ -2,28 +2,30 @@
 
 mod connect;
 mod sql;
+mod target;
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use deadpool_postgres::{Object, Pool};
+use deadpool_postgres::Object;
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{sync::Notify, task::AbortHandle};
 use tokio_postgres::types::ToSql;
 
+use self::{
+    connect::{Connections, PATIENCE},
+    target::Target,
+};
 use super::{
     Action, Due, Effect, Record, Row, Scan, Space, Write,
-    backend::{Backend, MESSAGE_LIFE, Pending, SWEEP_BATCH, StoreResult, range},
+    backend::{Backend, MESSAGE_LIFE, Pending, SWEEP_BATCH, SWEEP_BYTES, StoreResult, range},
     millis,
 };
-
-/// How long a statement may take before its connection is given up.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 type Value<'a> = &'a (dyn ToSql + Sync);
 
 pub(super) struct Postgres {
-    pool: Pool,
+    connections: Arc<Connections>,
     server: String,
     notified: Arc<Notify>,
     listener: AbortHandle,
@@ -31,28 +33,11 @@ pub(super) struct Postgres {
 
 impl Postgres {
     pub(super) async fn open(url: &str, server: &str) -> StoreResult<Self> {
-        let target = connect::Target::parse(url)?;
-        let pool = target.pool()?;
-        connect::migrate(&mut pool.get().await.map_err(connect::explained)?).await?;
+        let connections = Arc::new(Connections::new(Target::parse(url)?)?);
+        migrate(connections.get().await?).await?;
         let notified = Arc::new(Notify::new());
-        let listener = tokio::spawn(target.listen(notified.clone())).abort_handle();
-        Ok(Self { pool, server: server.replace('\0', ""), notified, listener })
-    }
-
-    async fn query(
-        &self,
-        sql: &str,
-        values: &[Value<'_>],
-    ) -> StoreResult<Vec<tokio_postgres::Row>> {
-        let client = self.pool.get().await.map_err(connect::explained)?;
-        let rows = async { client.query(&client.prepare_cached(sql).await?, values).await };
-        match tokio::time::timeout(PATIENCE, rows).await {
-            Ok(rows) => rows.map_err(connect::explained),
-            Err(_) => {
-                drop(Object::take(client));
-                Err("PostgreSQL did not answer in time".into())
-            }
-        }
+        let listener = tokio::spawn(connections.clone().listen(notified.clone())).abort_handle();
+        Ok(Self { connections, server: server.replace('\0', ""), notified, listener })
     }
 
     async fn records(&self, sql: &str, values: &[Value<'_>]) -> StoreResult<Vec<Record>> {
@@ -65,7 +50,7 @@ impl Postgres {
                 due_in: row.try_get(4)?,
             })
         };
-        self.query(sql, values).await?.into_iter().map(record).collect()
+        self.connections.query(sql, values).await?.into_iter().map(record).collect()
     }
 
     /// One statement, so one round trip and one transaction.
@@ -115,7 +100,7 @@ impl Postgres {
             &messages,
             &(millis(MESSAGE_LIFE) as i64),
         ];
-        Ok(!self.query(&sql::write(guard, parts), &values).await?.is_empty())
+        Ok(!self.connections.query(&sql::write(guard, parts), &values).await?.is_empty())
     }
 }
 
@@ -153,20 +138,23 @@ impl Backend for Postgres {
 
     fn tally(&self, space: Space) -> Pending<'_, Vec<(String, u64)>> {
         Box::pin(async move {
-            let rows = self.query(sql::TALLY, &[&self.server, &(space as i16)]).await?;
+            let rows = self.connections.query(sql::TALLY, &[&self.server, &(space as i16)]).await?;
             rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get::<_, i64>(1)? as u64))).collect()
         })
     }
 
     fn sweep(&self) -> Pending<'_, bool> {
-        Box::pin(
-            async move { Ok(!self.query(sql::SWEEP, &[&(SWEEP_BATCH as i64)]).await?.is_empty()) },
-        )
+        Box::pin(async move {
+            let limits: [Value<'_>; 2] = [&(SWEEP_BATCH as i64), &SWEEP_BYTES];
+            let records = self.connections.query(sql::SWEEP_RECORDS, &limits).await?;
+            let messages = self.connections.query(sql::SWEEP_MESSAGES, &limits).await?;
+            Ok(!records.is_empty() || !messages.is_empty())
+        })
     }
 
     fn messages(&self, cursor: Option<String>) -> Pending<'_, (String, Vec<Bytes>)> {
         Box::pin(async move {
-            let rows = self.query(sql::MESSAGES, &[&self.server, &cursor]).await?;
+            let rows = self.connections.query(sql::MESSAGES, &[&self.server, &cursor]).await?;
             let row = rows.first().ok_or("PostgreSQL gave no snapshot")?;
             let bodies: Vec<Vec<u8>> = row.try_get(1)?;
             Ok((row.try_get(0)?, bodies.into_iter().map(Bytes::from).collect()))
@@ -178,4 +166,36 @@ impl Backend for Postgres {
         let wait = tokio::time::timeout(Duration::from_millis(250), self.notified.notified());
         wait.map(drop).boxed()
     }
+}
+
+/// Makes the tables if they are not there. Replicas that start together take turns.
+async fn migrate(mut client: Object) -> StoreResult<()> {
+    let format = async {
+        let transaction = client.transaction().await?;
+        transaction.batch_execute("SELECT pg_advisory_xact_lock(x'616d706869'::bigint)").await?;
+        let exists = "SELECT FROM pg_tables
+                      WHERE tablename = 'amphi_format' AND schemaname = ANY(current_schemas(false))";
+        if transaction.query(exists, &[]).await?.is_empty() {
+            transaction.batch_execute(sql::TABLES).await?;
+        }
+        let format = transaction.query_one("SELECT max(format) FROM amphi_format", &[]).await?;
+        transaction.commit().await?;
+        format.try_get::<_, i32>(0)
+    };
+    match tokio::time::timeout(3 * PATIENCE, format).await?.map_err(explained)? {
+        sql::FORMAT => Ok(()),
+        other => Err(format!(
+            "it has format {other}, and this build reads format {}; it was left as it is",
+            sql::FORMAT
+        )
+        .into()),
+    }
+}
+
+/// The driver keeps the cause of an error in its sources. The details of a database error can
+/// quote values, so they are left out.
+fn explained(error: impl std::error::Error) -> Box<dyn std::error::Error + Send + Sync> {
+    let causes = std::iter::successors(error.source(), |cause| cause.source());
+    let text = causes.last().map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"));
+    text.lines().next().unwrap_or_default().into()
 }

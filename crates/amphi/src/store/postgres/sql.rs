@@ -5,6 +5,14 @@ pub(super) const FORMAT: i32 = 1;
 
 pub(super) const CHANNEL: &str = "amphi";
 
+/// What the statements rely on, whatever the defaults of the database or the role. These are not
+/// start-up options, which poolers refuse.
+pub(super) const SESSION: &str = "
+    SET statement_timeout = '4s';
+    SET default_transaction_isolation = 'read committed';
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'";
+
 pub(super) const TABLES: &str = r#"
     CREATE TABLE amphi_format (format integer NOT NULL);
     INSERT INTO amphi_format VALUES (1);
@@ -17,6 +25,8 @@ pub(super) const TABLES: &str = r#"
         PRIMARY KEY (server, space, key)
     );
     CREATE INDEX amphi_records_expires ON amphi_records (expires);
+    CREATE INDEX amphi_records_label ON amphi_records (server, space, label, expires)
+        WHERE label IS NOT NULL;
     CREATE INDEX amphi_records_due ON amphi_records (server, due)
         WHERE due IS NOT NULL AND queue IS NOT NULL;
     CREATE INDEX amphi_records_owner ON amphi_records (server, space, owner, key)
@@ -52,15 +62,29 @@ pub(super) const CLAIM: &str = "
     RETURNING r.key, value, version, claims, due - amphi_now()";
 
 pub(super) const TALLY: &str = "
-    SELECT coalesce(label, ''), count(*) FROM amphi_records
-    WHERE server = $1 AND space = $2 AND expires + 0 > amphi_now() GROUP BY 1 ORDER BY 1";
+    SELECT label, count(*) FROM amphi_records
+    WHERE server = $1 AND space = $2 AND label IS NOT NULL AND expires + 0 > amphi_now()
+    GROUP BY 1 ORDER BY 1";
 
-pub(super) const SWEEP: &str = "
-    WITH old AS (DELETE FROM amphi_messages WHERE seq IN (
-        SELECT seq FROM amphi_messages WHERE expires <= amphi_now() FOR UPDATE SKIP LOCKED))
+// A sweep takes up to `$1` rows and about `$2` bytes: one that ran out of time would never get on.
+pub(super) const SWEEP_RECORDS: &str = "
+    WITH old AS (
+        SELECT server, space, key, octet_length(value) AS size FROM amphi_records
+        WHERE expires <= amphi_now() ORDER BY expires LIMIT $1 FOR UPDATE SKIP LOCKED)
     DELETE FROM amphi_records WHERE (server, space, key) IN (
-        SELECT server, space, key FROM amphi_records WHERE expires <= amphi_now()
-        LIMIT $1 FOR UPDATE SKIP LOCKED)
+        SELECT server, space, key
+        FROM (SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM old) summed
+        WHERE before < $2)
+    RETURNING 1";
+
+pub(super) const SWEEP_MESSAGES: &str = "
+    WITH old AS (
+        SELECT seq, octet_length(body) AS size FROM amphi_messages
+        WHERE expires <= amphi_now() LIMIT $1 FOR UPDATE SKIP LOCKED)
+    DELETE FROM amphi_messages WHERE seq IN (
+        SELECT seq
+        FROM (SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM old) summed
+        WHERE before < $2)
     RETURNING 1";
 
 /// Sequence numbers commit out of order, so the cursor is a snapshot: a message is new if the

@@ -19,20 +19,25 @@ const FORMAT: i32 = 1;
 /// How long to wait for another process's lock.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+// The key has an index of its own: in a table `WITHOUT ROWID`, a search reads the whole of each
+// large record that it passes. Notes (space 4) are most of the writes and are nearly all removed
+// by name, so they stay out of the index of expiry times, which also serves for counting.
 const TABLES: &str = "
     CREATE TABLE records (
         server TEXT NOT NULL, space INTEGER NOT NULL, key TEXT NOT NULL,
         version INTEGER NOT NULL, claims INTEGER NOT NULL, expires INTEGER NOT NULL,
         due INTEGER, queue TEXT, owner TEXT, label TEXT, value BLOB NOT NULL,
-        PRIMARY KEY (server, space, key)
-    ) WITHOUT ROWID;
-    CREATE INDEX records_expires ON records (expires);
+        UNIQUE (space, server, key)
+    );
+    CREATE INDEX records_expires ON records (expires, space, server, label) WHERE space <> 4;
     CREATE INDEX records_due ON records (server, due) WHERE due IS NOT NULL AND queue IS NOT NULL;
     CREATE INDEX records_owner ON records (server, space, owner, key) WHERE owner IS NOT NULL;
     CREATE TABLE messages (
         seq INTEGER PRIMARY KEY AUTOINCREMENT, server TEXT NOT NULL,
         expires INTEGER NOT NULL, body BLOB NOT NULL
     );";
+
+const _: () = assert!(crate::store::Space::Journal as u8 == 4);
 
 /// Opens the file for writing, and makes it if it is not there.
 pub(super) fn open(path: &Path) -> StoreResult<Connection> {

@@ -1,6 +1,7 @@
 //! A store in one SQLite file, which several processes may share.
 //!
-//! One thread writes, committing together all the writes that wait, and one reads.
+//! One thread writes, committing together all the writes that wait, and one reads. Long
+//! reads have a third connection, so that they hold up neither.
 
 mod file;
 mod sql;
@@ -9,12 +10,13 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, future::BoxFuture};
-use rusqlite::{Connection, TransactionBehavior};
+use parking_lot::Mutex;
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
     Record, Scan, Space, Write,
-    backend::{Backend, Pending, StoreResult},
+    backend::{Backend, Pending, StoreResult, Unconfirmed},
 };
 
 /// How many jobs may wait for each thread, and so how many share a commit.
@@ -22,18 +24,19 @@ const QUEUE: usize = 1024;
 
 /// Runs its statements, and gives what tells its caller once the outcome of the commit is known.
 type Job = Box<dyn FnOnce(&Connection) -> rusqlite::Result<Report> + Send>;
-type Report = Box<dyn FnOnce() + Send>;
+type Report = Box<dyn FnOnce(Result<(), Unconfirmed>) + Send>;
 
 pub(super) struct Sqlite {
     server: Arc<str>,
     writer: mpsc::Sender<Job>,
     reader: mpsc::Sender<Job>,
+    surveyor: Arc<Mutex<Connection>>,
 }
 
 impl Sqlite {
     pub(super) async fn open(path: PathBuf, server: &str) -> StoreResult<Self> {
-        let (writing, reading) = tokio::task::spawn_blocking(move || {
-            StoreResult::Ok((file::open(&path)?, file::connect(&path)?))
+        let (writing, reading, surveying) = tokio::task::spawn_blocking(move || {
+            StoreResult::Ok((file::open(&path)?, file::connect(&path)?, file::connect(&path)?))
         })
         .await??;
         let (writer, writes) = mpsc::channel(QUEUE);
@@ -41,7 +44,7 @@ impl Sqlite {
         let thread = |name: &str| std::thread::Builder::new().name(name.into());
         thread("amphi-store-write").spawn(move || write_loop(writing, writes))?;
         thread("amphi-store-read").spawn(move || read_loop(&reading, reads))?;
-        Ok(Self { server: server.into(), writer, reader })
+        Ok(Self { server: server.into(), writer, reader, surveyor: Arc::new(surveying.into()) })
     }
 
     fn run<'a, T: Send + 'static>(
@@ -51,13 +54,23 @@ impl Sqlite {
     ) -> Pending<'a, T> {
         let (server, (done, outcome)) = (self.server.clone(), oneshot::channel());
         let job: Job = Box::new(move |connection| {
-            let value = work(sql::Sql { connection, server: &server, now: super::now() as i64 })?;
-            Ok(Box::new(move || drop(done.send(value))))
+            let value = work(sql::Sql::now(connection, &server))?;
+            Ok(Box::new(move |commit| drop(done.send(commit.map(|()| value)))))
         });
         Box::pin(async move {
             thread.send(job).await.map_err(|_| "the SQLite thread has stopped")?;
-            Ok(outcome.await.map_err(|_| "SQLite did not complete the work")?)
+            Ok(outcome.await.map_err(|_| "SQLite did not complete the work")??)
         })
+    }
+
+    /// For a read whose time grows with what is stored.
+    async fn survey<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(sql::Sql<'_>) -> rusqlite::Result<T> + Send + 'static,
+    ) -> StoreResult<T> {
+        let (server, connection) = (self.server.clone(), self.surveyor.clone());
+        let read = move || work(sql::Sql::now(&connection.lock(), &server));
+        Ok(tokio::task::spawn_blocking(read).await??)
     }
 }
 
@@ -69,10 +82,18 @@ fn write_loop(mut connection: Connection, mut queue: mpsc::Receiver<Job>) {
             let transaction =
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let reports = batch.map(|job| job(&transaction)).collect::<Result<Vec<_>, _>>()?;
-            transaction.commit().map(|()| reports)
+            match transaction.commit() {
+                // The log may hold the commit though its sync failed, and a restart would find it.
+                Err(cause) if cause.sqlite_error_code() == Some(ErrorCode::SystemIoFailure) => {
+                    Ok((reports, Err(cause.to_string())))
+                }
+                committed => committed.map(|()| (reports, Ok(()))),
+            }
         };
         match commit() {
-            Ok(reports) => reports.into_iter().for_each(|report| report()),
+            Ok((reports, commit)) => {
+                reports.into_iter().for_each(|report| report(commit.clone().map_err(Unconfirmed)));
+            }
             Err(cause) => log!(warn, "SQLite could not commit: {cause}"),
         }
     }
@@ -87,7 +108,7 @@ fn read_loop(connection: &Connection, mut queue: mpsc::Receiver<Job>) {
         drop(snapshot);
         for outcome in outcomes {
             match outcome {
-                Ok(report) => report(),
+                Ok(report) => report(Ok(())),
                 Err(cause) => log!(warn, "SQLite could not read: {cause}"),
             }
         }
@@ -113,11 +134,14 @@ impl Backend for Sqlite {
     }
 
     fn tally(&self, space: Space) -> Pending<'_, Vec<(String, u64)>> {
-        self.run(&self.reader, move |sql| sql.tally(space))
+        self.survey(move |sql| sql.tally(space)).boxed()
     }
 
     fn sweep(&self) -> Pending<'_, bool> {
-        self.run(&self.writer, |sql| sql.sweep())
+        Box::pin(async move {
+            let rows = self.survey(|sql| sql.expired()).await?;
+            self.run(&self.writer, move |sql| sql.sweep(&rows).map(|()| !rows.is_empty())).await
+        })
     }
 
     fn messages(&self, cursor: Option<String>) -> Pending<'_, (String, Vec<Bytes>)> {

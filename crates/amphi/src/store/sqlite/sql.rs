@@ -1,22 +1,28 @@
 //! The statements.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use rusqlite::{Connection, OptionalExtension, Params, Result, params};
 
 use crate::store::{
     Action, Due, Effect, Record, Row, Scan, Space, Write,
-    backend::{MESSAGE_LIFE, SWEEP_BATCH, range},
-    millis,
+    backend::{MESSAGE_LIFE, SWEEP_BATCH, SWEEP_BYTES, range},
+    millis, now,
 };
 
 /// A connection, for one server, at one moment.
 pub(super) struct Sql<'a> {
-    pub(super) connection: &'a Connection,
-    pub(super) server: &'a str,
-    pub(super) now: i64,
+    connection: &'a Connection,
+    server: &'a str,
+    now: i64,
 }
 
-impl Sql<'_> {
+impl<'a> Sql<'a> {
+    pub(super) fn now(connection: &'a Connection, server: &'a str) -> Self {
+        Self { connection, server, now: now() as i64 }
+    }
+
     pub(super) fn get(&self, space: Space, key: &str) -> Result<Option<Record>> {
         let mut statement = self.connection.prepare_cached(
             "SELECT key, value, version, claims, due FROM records
@@ -105,8 +111,8 @@ impl Sql<'_> {
         let queues = serde_json::Value::from(queues).to_string();
         self.records(
             "UPDATE records SET due = ?2 + ?3, version = version + 1, claims = claims + 1
-             WHERE (server, space, key) IN (
-                 SELECT server, space, key FROM records INDEXED BY records_due
+             WHERE rowid IN (
+                 SELECT rowid FROM records INDEXED BY records_due
                  WHERE server = ?1 AND due <= ?2 AND queue IS NOT NULL AND expires > ?2
                  AND queue IN (SELECT value FROM json_each(?4)) ORDER BY due LIMIT ?5)
              RETURNING key, value, version, claims, due",
@@ -114,22 +120,52 @@ impl Sql<'_> {
         )
     }
 
+    /// `GROUP BY` would sort every row, in a temporary file.
     pub(super) fn tally(&self, space: Space) -> Result<Vec<(String, u64)>> {
         let mut statement = self.connection.prepare_cached(
-            "SELECT coalesce(label, ''), count(*) FROM records
-             WHERE server = ?1 AND space = ?2 AND expires > ?3 GROUP BY 1 ORDER BY 1",
+            "SELECT label FROM records INDEXED BY records_expires
+             WHERE server = ?1 AND space = ?2 AND space <> 4 AND expires > ?3 AND label IS NOT NULL",
         )?;
-        let count = |row: &rusqlite::Row<'_>| Ok((row.get(0)?, row.get::<_, i64>(1)? as u64));
-        statement.query_map(params![self.server, space as u8, self.now], count)?.collect()
+        let mut rows = statement.query(params![self.server, space as u8, self.now])?;
+        let mut counts = BTreeMap::new();
+        while let Some(row) = rows.next()? {
+            let label = row.get_ref(0)?.as_str()?;
+            match counts.get_mut(label) {
+                Some(count) => *count += 1,
+                None => drop(counts.insert(label.to_owned(), 1)),
+            }
+        }
+        Ok(counts.into_iter().collect())
     }
 
-    pub(super) fn sweep(&self) -> Result<bool> {
+    /// The rows for one sweep. This may read every note.
+    pub(super) fn expired(&self) -> Result<Vec<i64>> {
+        let mut statement = self.connection.prepare_cached(
+            "SELECT rowid, length(value) FROM records INDEXED BY records_expires
+             WHERE space <> 4 AND expires <= ?1
+             UNION ALL SELECT rowid, length(value) FROM records WHERE space = 4 AND expires <= ?1",
+        )?;
+        let (mut rows, mut found, mut bytes) = (statement.query([self.now])?, Vec::new(), 0);
+        while found.len() < SWEEP_BATCH
+            && bytes < SWEEP_BYTES
+            && let Some(row) = rows.next()?
+        {
+            found.push(row.get(0)?);
+            bytes += row.get::<_, i64>(1)?;
+        }
+        Ok(found)
+    }
+
+    /// Removes old messages, and those of `rows` that have not been written again.
+    pub(super) fn sweep(&self, rows: &[i64]) -> Result<()> {
         self.changes("DELETE FROM messages WHERE expires <= ?1", [self.now])?;
-        self.changes(
-            "DELETE FROM records WHERE (server, space, key) IN (
-                 SELECT server, space, key FROM records WHERE expires <= ?1 LIMIT ?2)",
-            [self.now, SWEEP_BATCH as i64],
-        )
+        for row in rows {
+            self.changes(
+                "DELETE FROM records WHERE rowid = ?1 AND expires <= ?2",
+                [*row, self.now],
+            )?;
+        }
+        Ok(())
     }
 
     /// Writers take turns, so a message never appears behind one that has been read.

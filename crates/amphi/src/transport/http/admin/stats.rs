@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     lifecycle::Engine,
     model::{Offers, TaskStatus},
-    store::{self, Space},
+    store,
     telemetry::{Histogram, Usage},
     wire::Revision,
 };
@@ -149,12 +149,10 @@ async fn tasks(engine: &Engine) -> BTreeMap<&'static str, u64> {
     if !engine.host.router.offers().has(Offers::TASKS) {
         return BTreeMap::new();
     }
-    let tally = async { engine.host.store().await?.tally(Space::Task).await };
-    let Ok(Ok(tally)) = tokio::time::timeout(PATIENCE, tally).await else { return BTreeMap::new() };
-    let count = |status: &'static str| {
-        (status, tally.iter().find(|(label, _)| label == status).map_or(0, |it| it.1))
-    };
-    [Working, InputRequired, Completed, Failed, Cancelled].map(TaskStatus::as_str).map(count).into()
+    let census = tokio::time::timeout(PATIENCE, engine.tasks.census()).await;
+    let Ok(Ok(census)) = census else { return BTreeMap::new() };
+    let count = |status: TaskStatus| (status.as_str(), census.of(status));
+    [Working, InputRequired, Completed, Failed, Cancelled].map(count).into()
 }
 
 pub(super) async fn exposition(engine: &Engine) -> String {

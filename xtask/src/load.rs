@@ -39,7 +39,7 @@ pub async fn repeat(
     for time in [time / 5, time] {
         let (done, before, began) = (Cell::new(0.0), server.cpu()?, Instant::now());
         let callers = connections.iter_mut().enumerate().map(async |(index, connection)| {
-            while began.elapsed() < time {
+            while began.elapsed() < time || done.get() == 0.0 {
                 job(index, connection).await?;
                 done.set(done.get() + 1.0);
             }
@@ -138,7 +138,9 @@ pub fn on_stdio(
 
 /// Milliseconds from the start of the process to its first reply.
 pub fn start_up(program: &Program) -> Result<f64> {
-    let times = (0..31).map(|_| {
+    let began = Instant::now();
+    let starts = (0..31).take_while(|start| *start < 3 || began.elapsed() < Duration::from_secs(1));
+    let times = starts.map(|_| {
         let (mut server, mut line) = (program.on_stdio()?, String::new());
         writeln!(server.child.stdin.as_ref().context("stdin")?, "{}", wire::initialize())?;
         BufReader::new(server.child.stdout.as_mut().context("stdout")?).read_line(&mut line)?;

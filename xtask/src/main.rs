@@ -1,8 +1,10 @@
 //! `cargo xtask bench`: amphi beside its peers, in one run. It needs Linux and two cores.
 
+mod issuer;
 mod load;
 mod process;
 mod rows;
+mod script;
 mod table;
 mod wire;
 
@@ -19,10 +21,10 @@ enum Task {
 
 #[derive(clap::Args)]
 struct Options {
-    /// Only the rows whose group or name holds one of these
+    /// Only the rows whose "Group: Name" holds one of these
     only: Vec<String>,
     /// How long each measurement runs
-    #[arg(long, default_value_t = 1.5)]
+    #[arg(long, default_value_t = 1.0)]
     seconds: f64,
     /// How often each is taken; the median is shown
     #[arg(long, default_value_t = 3)]
@@ -44,11 +46,13 @@ fn main() -> Result<()> {
     let run =
         rows::Run { time: Duration::from_secs_f64(options.seconds), postgres: options.postgres };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    table::print_head();
     for group in rows::all(&run) {
-        let wanted =
-            |name: &str| options.only.is_empty() || options.only.iter().any(|it| name.contains(it));
-        let rows: Vec<_> =
-            group.rows.iter().filter(|row| wanted(group.name) || wanted(&row.name)).collect();
+        let wanted = |row: &&table::Row| {
+            let name = format!("{}: {}", group.name, row.name);
+            options.only.is_empty() || options.only.iter().any(|it| name.contains(it))
+        };
+        let rows: Vec<_> = group.rows.iter().filter(wanted).collect();
         if !rows.is_empty() {
             table::print(&runtime, &group, &rows, options.rounds)?;
         }

@@ -71,6 +71,11 @@ impl Program {
         Self { path: self.path.clone(), arguments: arguments.collect() }
     }
 
+    /// The path, and then each argument.
+    pub fn words(&self) -> Vec<String> {
+        [self.path.to_string_lossy().into()].into_iter().chain(self.arguments.clone()).collect()
+    }
+
     pub fn on_stdio(&self) -> Result<Running> {
         self.spawn(([127, 0, 0, 1], 0).into(), Stdio::piped, &[])
     }

@@ -2,10 +2,13 @@
 
 #[cfg(doctest)]
 mod manual;
+#[path = "../../../bench/peers/src/work.rs"]
+#[expect(missing_docs, reason = "sample data")]
+pub mod work;
 
 use std::{fs::File, io::Write, path::PathBuf, sync::Arc};
 
-use amphi::{Error, Result, Revision, Server, auth::Issuer};
+use amphi::{Error, Json, Result, Revision, Server, auth::Issuer};
 use clap::Parser;
 
 #[global_allocator]
@@ -90,4 +93,21 @@ pub async fn add(a: i64, b: i64) -> Result<i64> {
 #[amphi::tool]
 pub async fn echo(text: String) -> String {
     text
+}
+
+/// A tool that is there to be listed.
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Definition {
+    /// Its name.
+    pub name: String,
+    /// What it is for.
+    pub description: String,
+    /// The schema of its arguments.
+    pub input_schema: Json,
+}
+
+/// The 100 tools that the benchmark's peers have too.
+pub fn definitions() -> Result<Vec<Definition>> {
+    Ok(serde_json::from_str(include_str!("../../../bench/peers/tools.json"))?)
 }

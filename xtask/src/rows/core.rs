@@ -62,7 +62,7 @@ pub fn group(run: &Run) -> Group {
             async move { load::in_sessions(server?, time, legacy_add(), SUM).await }
         })
     });
-    let idle = Row::new("Idle legacy session", "KiB", Goal::AtMost(0.05)).blank();
+    let idle = Row::new("Idle legacy session", "KiB", Goal::AtMostTimes(RMCP, 0.001)).blank();
     let idle = programs()
         .into_iter()
         .skip(1)

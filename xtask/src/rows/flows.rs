@@ -40,12 +40,12 @@ pub fn questions(run: &Run) -> Group {
     };
     let rows = vec![
         cpu("Memory store, CPU", Goal::AtMostTimes(0, 3.0), Some("memory"), CALLERS),
-        cpu("SQLite, 1 caller, CPU", Goal::None, None, 1),
-        cpu("SQLite, 32 callers, CPU", Goal::None, None, CALLERS),
+        cpu("SQLite, 1 caller, CPU", Goal::Beside(0), None, 1),
+        cpu("SQLite, 32 callers, CPU", Goal::Beside(0), None, CALLERS),
         rate("SQLite, 1 caller, rate", 1),
         rate("SQLite, 32 callers, rate", CALLERS),
     ];
-    Group { name: "Ask and retry", columns: &["plain call", "ask and retry"], rows }
+    Group { name: "Ask and retry", columns: &["plain call", "amphi"], rows }
 }
 
 async fn ask_and_retry(store: Option<&str>, callers: usize, time: Duration) -> Result<Cost> {
@@ -97,7 +97,11 @@ pub fn tasks(run: &Run) -> Group {
             row("CPU of `tasks/get`", "µs", Goal::AtMostTimes(0, 1.25), true),
         ]
     });
-    Group { name: "Tasks", columns: &["empty store", "100,000 stored"], rows: rows.collect() }
+    Group {
+        name: "Tasks, with 100,000 stored",
+        columns: &["empty store", "amphi"],
+        rows: rows.collect(),
+    }
 }
 
 fn about_tasks(message: Value) -> Vec<u8> {

@@ -1,4 +1,4 @@
-//! The gateway against two from npm, each in front of `bench-server` on stdio.
+//! The gateway against two from npm, each in front of a fixture on stdio.
 //!
 //! The figures are the gateway's own, without its children. `interop/install` brings the others.
 
@@ -7,10 +7,14 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Run, SUM, add};
+use super::{
+    Run, SUM, add,
+    work::{LIST, ORDER, PICTURE, PROGRESS, REPORT},
+};
 use crate::{
     load,
     process::{Program, root},
+    script::Interface,
     table::{Goal, Group, Row},
     wire,
 };
@@ -22,12 +26,14 @@ pub fn group(run: &Run) -> Group {
         let script = interop.join("peers/gateways/node_modules/.bin").join(name);
         Program::at(interop.join("node_modules/.bin/node")).with(&[&script.to_string_lossy()])
     };
-    let ours = Program::ours("amphi").with(&["serve", "--http", "{address}", "--", &upstream]);
+    let serve = Program::ours("amphi").with(&["serve", "--http", "{address}", "--"]);
+    let proxy = from_npm("mcp-proxy").with(&["--host", "127.0.0.1", "--port", "{port}", "--"]);
+    let ours = serve.with(&[&upstream]);
     let gateways = [
         from_npm("supergateway")
             .with(&["--stdio", &upstream, "--outputTransport", "streamableHttp", "--stateful"])
             .with(&["--logLevel", "none", "--port", "{port}"]),
-        from_npm("mcp-proxy").with(&["--host", "127.0.0.1", "--port", "{port}", "--", &upstream]),
+        proxy.with(&[&upstream]),
         ours.clone(),
     ];
     let in_session = |name: &str, rival| {
@@ -50,13 +56,27 @@ pub fn group(run: &Run) -> Group {
         })
     };
     let to_legacy = ours.with(&["--revisions", wire::LEGACY]);
-    let rows = vec![
+    let mut rows = vec![
         in_session("Legacy call, beside supergateway", 0),
         in_session("Legacy call, beside mcp-proxy", 1),
         ours_alone("Modern call, modern upstream", "µs", 60.0, ours.clone(), |it| it.0),
         ours_alone("Modern call, legacy upstream", "µs", 60.0, to_legacy, |it| it.0),
         ours_alone("Resident after load", "MiB", 20.0, ours, |it| it.1),
     ];
+    for work in [ORDER, REPORT, PICTURE, LIST, PROGRESS] {
+        let name = format!("{}, legacy", work.name);
+        rows.push(Row::scaled(name, "µs", Goal::TimesLess(1, 2.0), work.size, |row, size| {
+            let upstream = work.server(Program::ours("work-server"), size).words();
+            let upstream: Vec<_> = upstream.iter().map(String::as_str).collect();
+            [&proxy, &serve].into_iter().fold(row.blank(), |row, gateway| {
+                let (gateway, script) = (gateway.with(&upstream), (work.script)(size));
+                row.cell(move || {
+                    let (gateway, script) = (gateway.clone(), script.clone());
+                    async move { script.cpu(&gateway, Interface::Session, time).await }
+                })
+            })
+        }));
+    }
     Group { name: "Gateway", columns: &["supergateway", "mcp-proxy", "amphi"], rows }
 }
 

@@ -6,6 +6,7 @@ mod flows;
 mod gateway;
 mod identity;
 mod telemetry;
+mod work;
 
 use std::time::Duration;
 
@@ -22,13 +23,18 @@ pub struct Run {
 }
 
 pub fn all(run: &Run) -> Vec<Group> {
+    let [modern, session, stdio] = work::groups(run);
     vec![
         core::group(run),
+        modern,
+        session,
+        stdio,
         flows::questions(run),
         flows::tasks(run),
         identity::group(run),
         telemetry::group(run),
         client::group(run),
+        client::command_line(),
         gateway::group(run),
     ]
 }

@@ -27,5 +27,5 @@ pub fn group(run: &Run) -> Group {
             async move { load::in_sessions(server?, time, call, SUM).await }
         });
     }
-    Group { name: "Telemetry", columns: &["off", "with --admin"], rows: vec![modern, legacy] }
+    Group { name: "Telemetry", columns: &["no `--admin`", "amphi"], rows: vec![modern, legacy] }
 }

@@ -1,7 +1,7 @@
 //! The server that the benchmark measures: the same 102 tools as its peers.
 
-use amphi::{Json, Principal, Result, Server, Tool, auth::ApiKeys};
-use amphi_fixtures::{Flags, add, echo};
+use amphi::{Principal, Result, Server, Tool, auth::ApiKeys};
+use amphi_fixtures::{Definition, Flags, add, definitions, echo};
 use clap::Parser;
 
 /// Serves stdio, or with --http the endpoint /mcp.
@@ -17,22 +17,12 @@ struct Options {
     filtered: bool,
 }
 
-#[derive(serde::Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Definition {
-    name: String,
-    description: String,
-    input_schema: Json,
-}
-
 #[tokio::main]
 async fn main() -> Result<()> {
     let Options { flags, token, filtered } = Options::parse();
-    let listed: Vec<Definition> =
-        serde_json::from_str(include_str!("../../../../bench/peers/tools.json"))?;
     let echo = if filtered { echo().visible_if(|_| false) } else { echo() };
     let mut server = Server::new("bench-server", "0.1.0").tool(add).tool(echo);
-    for Definition { name, description, input_schema } in listed {
+    for Definition { name, description, input_schema } in definitions()? {
         let tool =
             Tool::new(name, async || "ok").description(description).input_schema(input_schema);
         server = server.tool(match filtered {

@@ -89,10 +89,10 @@ static BUILDS: LazyLock<Vec<Build>> = LazyLock::new(|| {
         id: 880_000 + id * 7,
         branch: format!("feature/ticket-{}", id * 37 % 911),
         author: ["ci", "release-bot", "renovate"][id as usize % 3].into(),
-        passed: id % 5 != 0,
+        passed: !id.is_multiple_of(5),
         seconds: (id * 7919 % 90_000) as f64 / 100.0,
         labels: ["linux", "x86_64", "nightly"].map(String::from)[..id as usize % 4].into(),
-        failure: (id % 5 == 0).then(|| format!("step \"test {id}\" exited with 101")),
+        failure: id.is_multiple_of(5).then(|| format!("step \"test {id}\" exited with 101")),
     };
     (0..10_000).map(build).collect()
 });
@@ -149,4 +149,14 @@ pub fn template(index: usize) -> String {
 
 pub fn row(table: &str, row: &str) -> String {
     format!("row {row} of {table}")
+}
+
+/// The fastest engine that the `base64` crate has.
+pub fn base64() -> impl base64::Engine {
+    std::cfg_select! {
+        any(target_arch = "x86_64", all(target_arch = "aarch64", target_feature = "neon")) => {
+            base64::engine::Simd::standard(base64::engine::general_purpose::PAD)
+        }
+        _ => base64::prelude::BASE64_STANDARD,
+    }
 }

@@ -14,6 +14,7 @@ mod log;
 #[cfg(feature = "http")]
 pub mod auth;
 pub mod client;
+mod encoding;
 mod flow;
 #[cfg(any(feature = "http", feature = "client"))]
 mod hosts;

@@ -91,9 +91,9 @@ impl TestServer {
         let line = Line::new(self.engine.clone(), Outlet::lines());
         let (outlet, transcript) = (line.outlet.clone(), self.transcript.clone());
         tokio::spawn(async move {
-            let mut buffer = Vec::new();
-            while outlet.take(&mut buffer).await {
-                for message in String::from_utf8_lossy(&buffer).lines() {
+            let mut waiting = Default::default();
+            while outlet.take(&mut waiting).await {
+                for message in String::from_utf8_lossy(&waiting.to_vec()).lines() {
                     transcript.iter().for_each(|it| it.0.lock().push(Json::checked(message)));
                     inbox.deliver(message.to_owned().into(), None).ok();
                 }

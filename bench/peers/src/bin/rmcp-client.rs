@@ -3,8 +3,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use peers::{option, work::Report};
+use base64::Engine;
+use peers::{
+    option,
+    work::{self, Report},
+};
 use rmcp::{
     Peer, RoleClient,
     model::{CallToolRequestParams, ProtocolVersion},
@@ -18,7 +21,7 @@ use serde_json::{Value, json};
 
 static CALLS: AtomicU64 = AtomicU64::new(0);
 
-async fn work(peer: &Peer<RoleClient>, job: &'static str, count: usize) {
+async fn perform(peer: &Peer<RoleClient>, job: &'static str, count: usize) {
     let call = async |arguments| {
         let Value::Object(arguments) = arguments else { unreachable!() };
         let call = CallToolRequestParams::new(job).with_arguments(arguments);
@@ -33,7 +36,7 @@ async fn work(peer: &Peer<RoleClient>, job: &'static str, count: usize) {
         }
         "picture" => {
             let result = call(json!({"count": count})).await;
-            let bytes = BASE64_STANDARD.decode(&result.content[0].as_image().expect("image").data);
+            let bytes = work::base64().decode(&result.content[0].as_image().expect("image").data);
             assert_eq!(bytes.expect("base64").len(), count);
         }
         _ => {
@@ -75,7 +78,7 @@ fn main() {
             let peer = client.peer().clone();
             callers.spawn(async move {
                 loop {
-                    work(&peer, job, count).await;
+                    perform(&peer, job, count).await;
                     CALLS.fetch_add(1, Relaxed);
                 }
             });

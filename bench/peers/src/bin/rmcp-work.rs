@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, sync::LazyLock, time::Duration};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
 use peers::{
     Definition, Echo, option,
     sdk::{self, parse},
@@ -158,11 +158,11 @@ impl ServerHandler for Server {
             }
             "picture" => {
                 let bytes = work::picture(parse::<Count>(request.arguments)?.count);
-                let image = ContentBlock::image(BASE64_STANDARD.encode(bytes), "image/png");
+                let image = ContentBlock::image(work::base64().encode(bytes), "image/png");
                 CallToolResult::success(vec![image])
             }
             "upload" => {
-                let bytes = BASE64_STANDARD.decode(parse::<Echo>(request.arguments)?.text);
+                let bytes = work::base64().decode(parse::<Echo>(request.arguments)?.text);
                 text(format!("kept {} bytes", bytes.map_err(failed)?.len()))
             }
             "count" => {

@@ -47,7 +47,7 @@ async fn main() -> Result<()> {
     };
     let builder = Client::builder();
     let builder = if legacy { builder.revision(Revision::V2025_11_25) } else { builder };
-    let (client, mut running) = (builder.connect(&target).await?, tokio::task::JoinSet::new());
+    let (client, mut running) = (builder.connect(target).await?, tokio::task::JoinSet::new());
     for _ in 0..callers {
         let client = client.clone();
         running.spawn(async move {

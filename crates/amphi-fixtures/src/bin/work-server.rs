@@ -9,7 +9,7 @@ use amphi_fixtures::{
     Flags, echo,
     work::{self, Builds, Order, Review},
 };
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
 use clap::Parser;
 
 /// Serves stdio, or with --http the endpoint /mcp.
@@ -49,7 +49,7 @@ async fn picture(count: usize) -> Content {
 /// Takes a file in base64.
 #[amphi::tool]
 async fn upload(text: String) -> Result<String> {
-    Ok(format!("kept {} bytes", BASE64_STANDARD.decode(text)?.len()))
+    Ok(format!("kept {} bytes", work::base64().decode(text)?.len()))
 }
 
 /// Reports progress this often.

@@ -1,9 +1,10 @@
 use std::time::SystemTime;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
 use serde::{Deserialize, Serialize};
 
 use super::{Json, Meta, ResourceInfo, Result, ToolResult};
+use crate::encoding::BASE64;
 
 /// One block of a tool result or a message.
 ///
@@ -166,12 +167,12 @@ pub struct Media {
 
 impl Media {
     fn new(bytes: impl AsRef<[u8]>, mime_type: impl Into<String>) -> Self {
-        Self { base64: BASE64_STANDARD.encode(bytes), mime_type: mime_type.into() }
+        Self { base64: BASE64.encode(bytes), mime_type: mime_type.into() }
     }
 
     /// The bytes of its file.
     pub fn bytes(&self) -> Result<Vec<u8>> {
-        Ok(BASE64_STANDARD.decode(&self.base64)?)
+        Ok(BASE64.decode(&self.base64)?)
     }
 }
 
@@ -197,7 +198,7 @@ impl ResourceContents {
 
     /// A resource that holds bytes.
     pub fn blob(uri: impl Into<String>, bytes: impl AsRef<[u8]>) -> Self {
-        let body = ResourceBody::Base64(BASE64_STANDARD.encode(bytes));
+        let body = ResourceBody::Base64(BASE64.encode(bytes));
         Self { uri: uri.into(), body, ..Self::default() }
     }
 
@@ -226,7 +227,7 @@ impl ResourceContents {
     pub fn bytes(&self) -> Result<Vec<u8>> {
         match &self.body {
             ResourceBody::Text(text) => Ok(text.clone().into_bytes()),
-            ResourceBody::Base64(data) => Ok(BASE64_STANDARD.decode(data)?),
+            ResourceBody::Base64(data) => Ok(BASE64.decode(data)?),
         }
     }
 }

@@ -62,9 +62,7 @@ impl Json {
     /// The items in their order. Anything but an array has none.
     pub fn items(&self) -> Vec<Self> {
         let mut items = Vec::new();
-        Scanner::new(&self.0, MAX_DEPTH)
-            .items(|scanner| scanner.value().map(|item| items.push(self.part(item))))
-            .ok();
+        self.each_item(|item| items.push(item));
         items
     }
 
@@ -72,7 +70,7 @@ impl Json {
     pub fn object<K: AsRef<str>>(members: impl IntoIterator<Item = (K, Self)>) -> Self {
         let members = members.into_iter();
         Self::joined('{', '}', members, |text, (key, value)| {
-            text.push_str(&serde_json::Value::from(key.as_ref()).to_string());
+            text.push_str(&quoted(key.as_ref()));
             text.push(':');
             text.push_str(&value.0);
         })
@@ -85,7 +83,7 @@ impl Json {
 
     /// A JSON string that holds `text`.
     pub fn string(text: &str) -> Self {
-        Self(serde_json::Value::from(text).to_string().into())
+        Self(quoted(text).into())
     }
 
     /// Whether this is an object.
@@ -111,6 +109,15 @@ impl Json {
         unquote(&self.0)
     }
 
+    /// The content of each of these members that is a string, found in one pass.
+    pub(crate) fn texts<const N: usize>(&self, names: [&str; N]) -> [Option<String>; N] {
+        let mut found = [None; N];
+        self.scan_members(|key, value| {
+            names.iter().position(|name| *name == key).inspect(|at| found[*at] = Some(value));
+        });
+        found.map(|raw| unquote(raw?).map(Cow::into_owned))
+    }
+
     /// Wraps text that is known to be one value with no white space around it.
     pub(crate) fn checked(text: impl Into<ByteString>) -> Self {
         Self(text.into())
@@ -132,6 +139,12 @@ impl Json {
 
     pub(crate) fn each_member(&self, mut visit: impl FnMut(&str, Self)) {
         self.scan_members(|key, value| visit(key, self.part(value)));
+    }
+
+    pub(crate) fn each_item(&self, mut visit: impl FnMut(Self)) {
+        Scanner::new(&self.0, MAX_DEPTH)
+            .items(|scanner| scanner.value().map(|item| visit(self.part(item))))
+            .ok();
     }
 
     fn scan_members<'a>(&'a self, mut visit: impl FnMut(&str, &'a str)) {
@@ -174,6 +187,10 @@ impl Json {
         text.push(close);
         Self(text.into())
     }
+}
+
+fn quoted(text: &str) -> String {
+    serde_json::to_string(text).unwrap_or_default()
 }
 
 fn canonical(node: Node<'_>, out: &mut Vec<u8>) {

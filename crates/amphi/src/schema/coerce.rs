@@ -34,6 +34,8 @@ impl<'a> Repair<'a> {
             return Some(self.value(schemas, &parsed, depth).unwrap_or(parsed));
         }
         match kind_of(value) {
+            // A value of the wrong type is not worth taking apart.
+            kind @ ("object" | "array") if !takes(kind) => None,
             "object" => self.object(&self.branches(schemas), value, depth),
             "array" => self.array(&self.branches(schemas), value, depth),
             // `2.0` is an integer to a schema, and not to serde.
@@ -71,19 +73,20 @@ impl<'a> Repair<'a> {
     }
 
     fn array(&self, branches: &[&'a Value], value: &Json, depth: usize) -> Option<Json> {
-        let (mut items, mut changed) = (value.items(), false);
-        for (index, item) in items.iter_mut().enumerate() {
+        let (mut patched, mut index) = (Patched::new(value), 0);
+        value.each_item(|item| {
             let schemas = branches.iter().filter_map(|schema| {
                 let tuple = schema.get("prefixItems").or(schema.get("items"));
                 tuple
                     .and_then(|it| it.get(index))
                     .or(schema.get("items").filter(|it| it.is_object()))
             });
-            if let Some(repaired) = self.value(schemas.collect(), item, depth) {
-                (*item, changed) = (repaired, true);
+            if let Some(repaired) = self.value(schemas.collect(), &item, depth) {
+                patched.replace(&item, &repaired);
             }
-        }
-        changed.then(|| Json::array(items))
+            index += 1;
+        });
+        patched.finish()
     }
 
     /// `schemas`, and all that they refer to or combine.
@@ -126,6 +129,29 @@ impl<'a> Repair<'a> {
 
     fn target(&self, schema: &Value) -> Option<&'a Value> {
         self.root.pointer(schema.get("$ref")?.as_str()?.strip_prefix('#')?)
+    }
+}
+
+/// A value, with some of its parts replaced, in their order.
+struct Patched<'a> {
+    rest: &'a str,
+    done: String,
+}
+
+impl<'a> Patched<'a> {
+    fn new(value: &'a Json) -> Self {
+        Self { rest: value.as_str(), done: String::new() }
+    }
+
+    fn replace(&mut self, part: &Json, with: &Json) {
+        let start = part.as_str().as_ptr().addr() - self.rest.as_ptr().addr();
+        self.done.extend([&self.rest[..start], with.as_str()]);
+        self.rest = &self.rest[start + part.as_str().len()..];
+    }
+
+    /// `None` if nothing was replaced.
+    fn finish(self) -> Option<Json> {
+        (!self.done.is_empty()).then(|| Json::checked(self.done + self.rest))
     }
 }
 

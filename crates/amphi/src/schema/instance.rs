@@ -19,6 +19,7 @@ impl json::Json for Indexed {
 
     // A lookup walks the members, so one walk for all the properties is always the cheaper.
     const MEMBERS_PER_PROPERTY: usize = usize::MAX >> 24;
+    const KEYS_PER_LOOKUP: usize = usize::MAX >> 24;
     const ACYCLIC: bool = true;
 
     fn prepare_key(key: &str) -> Box<str> {
@@ -35,30 +36,55 @@ impl<'a> json::Node<'a, Indexed> for Node<'a> {
     type Array = Self;
     type Number = Digits<'a>;
 
+    #[inline]
     fn as_object(&self) -> Option<Self> {
         (self.first() == b'{').then_some(*self)
     }
 
+    #[inline]
     fn as_array(&self) -> Option<Self> {
         (self.first() == b'[').then_some(*self)
     }
 
+    #[inline]
     fn as_string(&self) -> Option<Cow<'a, str>> {
         self.string()
     }
 
+    #[inline]
     fn as_number(&self) -> Option<Digits<'a>> {
-        matches!(self.first(), b'-' | b'0'..=b'9').then(|| Digits(self.raw()))
+        self.is_number().then(|| Digits(self.raw()))
     }
 
+    #[inline]
     fn as_boolean(&self) -> Option<bool> {
         matches!(self.first(), b't' | b'f').then(|| self.first() == b't')
     }
 
+    #[inline]
     fn is_null(&self) -> bool {
         self.first() == b'n'
     }
 
+    #[inline]
+    fn is_number(&self) -> bool {
+        matches!(self.first(), b'-' | b'0'..=b'9')
+    }
+
+    #[inline]
+    fn is_string(&self) -> bool {
+        self.first() == b'"'
+    }
+
+    #[inline]
+    fn string_length_within(&self, least: u64, most: u64) -> Option<bool> {
+        // No character is spelled in more than twelve bytes, so most strings need no count.
+        let bytes = self.is_string().then(|| self.raw().len() as u64 - 2)?;
+        let is_clear = bytes <= most && bytes.div_ceil(12) >= least;
+        Some(is_clear || (least..=most).contains(&self.string_length()?))
+    }
+
+    #[inline]
     fn json_type(&self) -> JsonType {
         match self.first() {
             b'{' => JsonType::Object,
@@ -93,6 +119,7 @@ impl<'a> json::Object<'a, Indexed> for Node<'a> {
     type MemberName = Cow<'a, str>;
     type MembersIter = Members<'a>;
 
+    #[inline]
     fn len(&self) -> usize {
         Node::len(*self)
     }
@@ -102,6 +129,7 @@ impl<'a> json::Object<'a, Indexed> for Node<'a> {
         self.members().filter(|(name, _)| **name == **key).last().map(|(_, value)| value)
     }
 
+    #[inline]
     fn members(&self) -> Members<'a> {
         Members(self.children())
     }
@@ -112,6 +140,7 @@ pub(super) struct Members<'a>(Children<'a>);
 impl<'a> Iterator for Members<'a> {
     type Item = (Cow<'a, str>, Node<'a>);
 
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.0.member()
     }
@@ -121,10 +150,12 @@ impl<'a> json::Array<'a, Indexed> for Node<'a> {
     type Node = Self;
     type ElementsIter = Children<'a>;
 
+    #[inline]
     fn len(&self) -> usize {
         Node::len(*self)
     }
 
+    #[inline]
     fn elements(&self) -> Children<'a> {
         self.children()
     }
@@ -133,14 +164,17 @@ impl<'a> json::Array<'a, Indexed> for Node<'a> {
 pub(super) struct Digits<'a>(&'a str);
 
 impl JsonNumber for Digits<'_> {
+    #[inline]
     fn as_u64(&self) -> Option<u64> {
         self.0.parse().ok()
     }
 
+    #[inline]
     fn as_i64(&self) -> Option<i64> {
         self.0.parse().ok()
     }
 
+    #[inline]
     fn as_f64(&self) -> Option<f64> {
         self.0.parse().ok().map(|number: f64| number.clamp(f64::MIN, f64::MAX))
     }
@@ -154,6 +188,7 @@ impl JsonNumber for Digits<'_> {
         Cow::Owned(whole.or_else(|| Number::from_f64(self.as_f64()?)).unwrap_or(0.into()))
     }
 
+    #[inline]
     fn is_integer(&self) -> bool {
         self.0.bytes().all(|byte| !matches!(byte, b'.' | b'e' | b'E'))
             || self.as_f64().is_some_and(|it| it.fract() == 0.0)

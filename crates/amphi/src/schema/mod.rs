@@ -7,6 +7,7 @@ mod instance;
 mod mirrors;
 
 use std::{
+    borrow::Cow,
     collections::HashSet,
     sync::{LazyLock, OnceLock},
 };
@@ -15,6 +16,7 @@ pub(crate) use derive::{Derived, form, input, output};
 use jsonschema::{Draft, PatternCache, PatternOptions, Validator};
 pub(crate) use mirrors::mirrors;
 use parking_lot::Mutex;
+use regex::Regex;
 use serde_json::Value;
 
 use self::instance::Indexed;
@@ -43,41 +45,34 @@ pub(crate) struct Schema {
 }
 
 /// What a walk over a schema finds.
-struct Survey<'a> {
+struct Survey {
     objects_left: usize,
-    patterns: Vec<&'a str>,
-    /// It has keywords that only building it can check.
+    /// It has keywords or patterns that only building it can check.
     is_intricate: bool,
 }
 
 impl Schema {
     /// Checks `source`. The error says what is wrong with it.
     pub(crate) fn compile(source: &Json) -> Result<Self, String> {
-        let tree: Value = source.parse().map_err(|error| error.to_string())?;
-        let mut survey =
-            Survey { objects_left: MAX_OBJECTS, patterns: Vec::new(), is_intricate: false };
-        if !tree.is_object() {
+        let mut survey = Survey { objects_left: MAX_OBJECTS, is_intricate: false };
+        if !source.is_object() {
             return Err("it must be a JSON object".into());
-        } else if !survey.walk(&tree, MAX_DEPTH) {
+        }
+        let tape = Tape::bounded(source.as_str(), MAX_DEPTH, usize::MAX).ok();
+        let Some(tape) = tape.filter(|tape| survey.walk(tape.root())) else {
             return Err(format!("it may nest {MAX_DEPTH} levels and hold {MAX_OBJECTS} objects"));
-        }
-        let validator = OnceLock::new();
-        let is_new = |pattern: &&str| !PATTERNS.lock().0.contains(*pattern);
-        if survey.is_intricate || survey.patterns.iter().any(is_new) {
-            validator.get_or_init(|| build(&tree)).as_ref().map_err(String::clone)?;
-            let mut known = PATTERNS.lock();
-            if known.0.len() > MAX_PATTERNS {
-                *known = (HashSet::new(), PatternCache::new());
-            }
-            known.0.extend(survey.patterns.iter().map(ToString::to_string));
-        } else {
-            jsonschema::draft202012::meta::validate(&tree)
-                .map_err(|error| explain::schema_fault(&error))?;
-        }
-        let mut properties = tree["properties"].as_object().into_iter().flatten();
+        };
+        let properties = members(tape.root()).filter(|(keyword, _)| keyword == "properties");
+        let mut properties = properties.flat_map(|(_, properties)| members(properties));
         let boolean_property =
-            properties.find(|(_, it)| it.is_boolean()).map(|(name, _)| name.clone());
-        Ok(Self { source: source.clone(), validator, boolean_property })
+            properties.find(|(_, it)| matches!(it.first(), b't' | b'f')).map(|it| it.0.into());
+        let schema = Self { source: source.clone(), validator: OnceLock::new(), boolean_property };
+        match survey.is_intricate {
+            true => schema.validator().map(drop).map_err(String::clone)?,
+            false => jsonschema::meta::validate_for::<Indexed>(tape.root())
+                .map_err(|error| explain::schema_fault(&error))?,
+        }
+        Ok(schema)
     }
 
     fn validator(&self) -> Result<&Validator<Indexed>, &String> {
@@ -132,20 +127,43 @@ fn build(tree: &Value) -> Result<Validator<Indexed>, String> {
     options.build(tree).map_err(|error| explain::schema_fault(&error))
 }
 
-impl<'a> Survey<'a> {
+impl Survey {
     /// Says whether `value` is within the bounds.
-    fn walk(&mut self, value: &'a Value, depth: usize) -> bool {
-        match value {
-            Value::Object(_) | Value::Array(_) if depth == 0 || self.objects_left == 0 => false,
-            Value::Object(members) => {
+    fn walk(&mut self, value: Node<'_>) -> bool {
+        match value.first() {
+            b'{' if self.objects_left == 0 => false,
+            b'{' => {
                 self.objects_left -= 1;
-                self.patterns.extend(members.get("pattern").and_then(Value::as_str));
-                self.is_intricate |=
-                    members.keys().any(|key| key.starts_with('$') || key == "patternProperties");
-                members.values().all(|value| self.walk(value, depth - 1))
+                members(value).all(|(keyword, value)| {
+                    self.is_intricate |= match &*keyword {
+                        "pattern" => value.string().is_some_and(|pattern| !compiles(&pattern)),
+                        keyword => keyword.starts_with('$') || keyword == "patternProperties",
+                    };
+                    self.walk(value)
+                })
             }
-            Value::Array(items) => items.iter().all(|item| self.walk(item, depth - 1)),
+            b'[' => value.children().all(|item| self.walk(item)),
             _ => true,
         }
     }
+}
+
+/// Anything but an object has none.
+fn members(value: Node<'_>) -> impl Iterator<Item = (Cow<'_, str>, Node<'_>)> {
+    let mut children = (value.first() == b'{').then(|| value.children());
+    std::iter::from_fn(move || children.as_mut()?.member())
+}
+
+fn compiles(pattern: &str) -> bool {
+    if PATTERNS.lock().0.contains(pattern) {
+        return true;
+    }
+    let compiles =
+        jsonschema_regex::to_standard_regex(pattern).is_ok_and(|it| Regex::new(&it).is_ok());
+    let mut known = PATTERNS.lock();
+    if known.0.len() > MAX_PATTERNS {
+        *known = (HashSet::new(), PatternCache::new());
+    }
+    known.0.extend(compiles.then(|| pattern.into()));
+    compiles
 }

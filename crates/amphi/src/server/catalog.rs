@@ -1,4 +1,5 @@
 use std::{
+    cmp::Reverse,
     fmt,
     sync::{Arc, OnceLock, Weak},
 };
@@ -10,6 +11,8 @@ use super::{
     Context, Prompt, Resource, Tool,
     entry::{Entry, Kind},
     mount::Mount,
+    shortlist::Shortlist,
+    template::MAX_URI,
 };
 use crate::model::{
     APPS, Change, Json, List, Meta, Offers, Principal, PromptInfo, ResourceInfo, Result,
@@ -63,11 +66,19 @@ pub(crate) struct Shelf<I> {
     entries: IndexMap<String, Arc<Entry<I>>, ahash::RandomState>,
     /// The whole list, if no entry is hidden from anyone.
     list: OnceLock<Option<Arc<List<I>>>>,
+    /// Of a shelf of templates.
+    shortlist: OnceLock<Shortlist>,
+}
+
+impl<I> Shelf<I> {
+    fn changed(&mut self) {
+        (self.list, self.shortlist) = Default::default();
+    }
 }
 
 impl<I> Default for Shelf<I> {
     fn default() -> Self {
-        Self { entries: IndexMap::default(), list: OnceLock::new() }
+        Self { entries: IndexMap::default(), list: OnceLock::new(), shortlist: OnceLock::new() }
     }
 }
 
@@ -204,7 +215,7 @@ impl Catalog {
             let mut shelves = self.0.shelves.write();
             shelves.offers |= entry.info().offers();
             let shelf = I::shelf_mut(&mut shelves, ResourceInfo::is_template(key));
-            shelf.list.take();
+            shelf.changed();
             shelf.entries.insert(key.into(), entry.clone())
         };
         match self.outer() {
@@ -218,7 +229,7 @@ impl Catalog {
         let removed = {
             let mut shelves = self.0.shelves.write();
             let shelf = I::shelf_mut(&mut shelves, ResourceInfo::is_template(key));
-            shelf.entries.shift_remove(key).inspect(|_| drop(shelf.list.take()))
+            shelf.entries.shift_remove(key).inspect(|_| shelf.changed())
         };
         let Some(removed) = removed else { return false };
         match self.outer() {
@@ -249,10 +260,20 @@ impl Catalog {
         I::shelf(&self.0.shelves.read(), templates).entries.values().cloned().collect()
     }
 
-    /// The templates that match `uri`.
-    pub(super) fn matching(&self, uri: &str) -> Vec<Arc<Entry<ResourceInfo>>> {
-        let shelves = self.0.shelves.read();
-        shelves.templates.entries.values().filter(|it| it.matches(uri).is_some()).cloned().collect()
+    /// Of the templates that match `uri`, the one with the most fixed text; of equals, the first.
+    pub(super) fn best_match(&self, uri: &str) -> Option<Arc<Entry<ResourceInfo>>> {
+        let mut candidates: Vec<_> = {
+            let shelves = self.0.shelves.read();
+            let Shelf { entries, shortlist, .. } = &shelves.templates;
+            if uri.len() > MAX_URI {
+                return None;
+            }
+            let templates = entries.values().map(|entry| entry.compiled.template.as_ref());
+            let places = shortlist.get_or_init(|| Shortlist::new(templates)).candidates(uri);
+            places.map(|place| (entries[place].clone(), place)).collect()
+        };
+        candidates.sort_unstable_by_key(|(entry, place)| (Reverse(entry.specificity()), *place));
+        candidates.into_iter().map(|(entry, _)| entry).find(|entry| entry.matches(uri).is_some())
     }
 
     /// What the caller may see.
@@ -272,7 +293,7 @@ impl Catalog {
 
     fn whole_list<I: Shelved>(&self, templates: bool) -> Option<Arc<List<I>>> {
         let shelves = self.0.shelves.read();
-        let Shelf { entries, list } = I::shelf(&shelves, templates);
+        let Shelf { entries, list, .. } = I::shelf(&shelves, templates);
         let whole = list.get_or_init(|| {
             let open = entries.values().all(|entry| entry.behavior.visible.is_none());
             open.then(|| List::new(entries.values().map(|it| it.listed.clone()).collect()))

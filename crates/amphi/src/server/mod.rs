@@ -19,6 +19,7 @@ mod provider;
 mod rate;
 mod resource;
 mod router;
+mod shortlist;
 mod template;
 mod tool;
 

@@ -180,7 +180,7 @@ impl Router {
         let own = match self.catalog.get::<ResourceInfo>(uri, templates) {
             // A template must not serve what a hidden entry stands for.
             Some(exact) => Some(exact),
-            None => self.catalog.matching(uri).into_iter().rev().max_by_key(|it| it.specificity()),
+            None => self.catalog.best_match(uri),
         };
         Ok(find!(self, cx, own, RESOURCES, resource(uri)).map(Target::Resource))
     }

@@ -8,12 +8,11 @@ use regex::Regex;
 use crate::model::Json;
 
 /// No URI that a template should match is longer.
-const MAX_URI: usize = 64 * 1024;
+pub(super) const MAX_URI: usize = 64 * 1024;
 
 pub(super) struct Template {
-    /// The fixed text before the first expression.
-    prefix: String,
-    fixed_length: usize,
+    /// The text before, between and after the expressions.
+    fixed: Vec<String>,
     expressions: Vec<Expression>,
     /// Has one group for each expression. Compiled when a URI first has the prefix.
     pattern: String,
@@ -57,18 +56,17 @@ impl Template {
         if fixed.iter().any(|text| text.contains('}')) {
             return Err("a `}` in its template closes nothing".into());
         }
-        let fixed_length = fixed.iter().map(|text| text.len()).sum();
-        Ok(Self {
-            prefix: prefix.into(),
-            fixed_length,
-            expressions,
-            pattern: pattern + "$",
-            regex: OnceLock::new(),
-        })
+        let fixed = fixed.into_iter().map(String::from).collect();
+        Ok(Self { fixed, expressions, pattern: pattern + "$", regex: OnceLock::new() })
+    }
+
+    /// The pieces of text that every matching URI has.
+    pub(super) fn fixed(&self) -> impl Iterator<Item = &str> {
+        self.fixed.iter().map(String::as_str).filter(|piece| !piece.is_empty())
     }
 
     pub(super) fn fixed_length(&self) -> usize {
-        self.fixed_length
+        self.fixed().map(str::len).sum()
     }
 
     pub(super) fn has_variable(&self, name: &str) -> bool {
@@ -77,7 +75,7 @@ impl Template {
 
     /// An object of the variables that `uri` gives: strings, and arrays for exploded ones.
     pub(super) fn matches(&self, uri: &str) -> Option<Json> {
-        let rest = uri.strip_prefix(&self.prefix).filter(|rest| rest.len() <= MAX_URI)?;
+        let rest = uri.strip_prefix(self.fixed.first()?).filter(|_| uri.len() <= MAX_URI)?;
         let groups =
             self.regex.get_or_init(|| Regex::new(&self.pattern).ok()).as_ref()?.captures(rest)?;
         let mut found = Vec::new();

@@ -5,14 +5,14 @@
 
 use std::{str::FromStr, sync::Arc};
 
-use base64::{
-    Engine,
-    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
-};
+use base64::Engine;
 use chacha20poly1305::{AeadInOut, KeyInit, XChaCha20Poly1305};
 use sha2::{Digest, Sha256};
 
-use crate::model::{Error, Result};
+use crate::{
+    encoding::{BASE64, BASE64_URL},
+    model::{Error, Result},
+};
 
 const FORMAT: u8 = 1;
 const NONCE_AT: usize = 5;
@@ -61,12 +61,12 @@ impl Keys {
             .encrypt_inout_detached(&nonce.into(), &bound, (&mut token[BODY_AT..]).into())
             .map_err(|_| Error::internal("A value is too large to seal"))?;
         token.extend_from_slice(&tag);
-        Ok(BASE64_URL_SAFE_NO_PAD.encode(token))
+        Ok(BASE64_URL.encode(token))
     }
 
     /// What was sealed, unless the token is changed, foreign, or under a key that is gone.
     pub(crate) fn open(&self, purpose: Purpose, token: &[u8]) -> Option<Vec<u8>> {
-        let mut token = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
+        let mut token = BASE64_URL.decode(token).ok()?;
         let (head, rest) = token.split_first_chunk_mut::<BODY_AT>()?;
         let (body, tag) = rest.split_last_chunk_mut::<TAG>()?;
         let key = self.keys.iter().find(|key| head[0] == FORMAT && head[1..NONCE_AT] == key.id)?;
@@ -99,7 +99,7 @@ impl FromStr for Keys {
 
     fn from_str(list: &str) -> Result<Self> {
         let keys = list.split(',').map(str::trim).enumerate().map(|(index, text)| {
-            let bytes = hex::decode(text).ok().or_else(|| BASE64_STANDARD.decode(text).ok());
+            let bytes = hex::decode(text).ok().or_else(|| BASE64.decode(text).ok());
             bytes.and_then(|bytes| bytes.try_into().ok()).map(Key::new).ok_or_else(|| {
                 Error::setup(format!(
                     "Sealing key {} is not 32 bytes in base64 or hex; make one with \

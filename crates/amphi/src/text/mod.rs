@@ -4,11 +4,14 @@
 //! general parser for each, a large argument costs three slow passes; here the envelope skips it
 //! quickly, and one index serves the other two. Numbers, enums and maps are left to `serde_json`.
 
+mod blocks;
 mod deserialize;
+mod quote;
 mod scanner;
 mod strings;
 mod tape;
 
+pub(crate) use quote::{quote, separators};
 pub(crate) use scanner::{Fault, Scanner};
-pub(crate) use strings::{quote, unquote};
+pub(crate) use strings::unquote;
 pub(crate) use tape::{Children, Node, Tape};

@@ -1,102 +1,113 @@
-//! JSON strings, many bytes at a time: finding their end, reading them and writing them.
+//! JSON strings: finding their end, and reading them.
 
 use std::borrow::Cow;
 
-use wide::u8x16;
+use fearless_simd::{Level, Simd, dispatch, prelude::*, u8x16, u8x64};
 
-const BLOCK: usize = 64;
+use super::blocks::{BLOCK, Escapes, ROOM, Stage, block, places, widest, window};
 
-fn is(bytes: u8x16, byte: u8) -> u8x16 {
-    bytes.simd_eq(u8x16::splat(byte))
+/// One bit for each byte that a string cannot hold as it is.
+macro_rules! special {
+    ($bytes:expr) => {{
+        let bytes = $bytes;
+        (bytes.simd_eq(b'"') | bytes.simd_eq(b'\\') | bytes.simd_le(0x1f)).to_bitmask()
+    }};
 }
 
-/// Quotes and control characters, which a string cannot hold as they are.
-fn ends(bytes: u8x16) -> u8x16 {
-    is(bytes, b'"') | bytes.min(u8x16::splat(0x1f)).simd_eq(bytes)
-}
+pub(super) use special;
 
-fn backslashes(bytes: u8x16) -> u8x16 {
-    is(bytes, b'\\')
-}
+/// Each short escape's letter, and what it stands for.
+pub(super) const SHORT: [(u8, u8); 7] =
+    [(b'"', b'"'), (b'\\', b'\\'), (b'b', 8), (b'f', 12), (b'n', 10), (b'r', 13), (b't', 9)];
 
-/// One bit for each of the `N` bytes from `start` on that `test` picks. Past the end there are none.
+/// By the escape's letter.
+const UNESCAPED: [u8; 256] = {
+    let (mut table, mut index) = ([b'/'; 256], 0);
+    while index < SHORT.len() {
+        table[SHORT[index].0 as usize] = SHORT[index].1;
+        index += 1;
+    }
+    table
+};
+
+/// Where the first byte from `at` on is that needs an escape, or else the end.
 #[inline(always)]
-fn mask<const N: usize>(bytes: &[u8], start: usize, test: impl Fn(u8x16) -> u8x16) -> u64 {
-    let of = |block: &[u8; N]| {
-        let lanes = block
-            .as_chunks()
-            .0
-            .iter()
-            .map(|lane| u64::from(test(u8x16::from_array(*lane)).to_bitmask()));
-        lanes.rev().fold(0, |mask, lane| (mask << 16) | lane)
-    };
-    let rest = bytes.get(start..).unwrap_or_default();
-    match (rest.first_chunk(), bytes.last_chunk()) {
-        (Some(block), _) => of(block),
-        (None, Some(last)) => of(last).checked_shr((N - rest.len()) as u32).unwrap_or(0),
-        (None, None) => {
-            let mut padded = [b' '; N];
-            padded.iter_mut().zip(rest).for_each(|(slot, byte)| *slot = *byte);
-            of(&padded)
+pub(super) fn plain_end(bytes: &[u8], mut at: usize) -> usize {
+    // Most strings end too soon for it to pay to ask what the processor has.
+    let long = at + BLOCK;
+    while let Some(lane) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        match dispatch!(Level::baseline(), simd => special!(u8x16::load_array_ref(simd, lane))) {
+            0 if at == long => return long_plain_end(bytes, at),
+            0 => at += lane.len(),
+            found => return at + found.trailing_zeros() as usize,
         }
     }
+    while bytes.get(at).is_some_and(|byte| !matches!(byte, b'"' | b'\\' | ..0x20)) {
+        at += 1;
+    }
+    at
 }
 
-#[inline(always)]
-fn places(mut mask: u64, start: usize) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let place = (mask != 0).then(|| start + mask.trailing_zeros() as usize);
-        mask &= mask.wrapping_sub(1);
-        place
+#[inline(never)]
+fn long_plain_end(bytes: &[u8], from: usize) -> usize {
+    dispatch!(Level::new(), simd => {
+        let mut start = from;
+        while start < bytes.len() {
+            match special!(block(simd, bytes, start)) {
+                0 => start += BLOCK,
+                found => return start + found.trailing_zeros() as usize,
+            }
+        }
+        bytes.len()
     })
 }
 
 /// The place of the quote that ends the string whose content starts at `start`, and whether the
 /// string has escapes. `None` if it is malformed.
-#[inline]
-pub(super) fn end(bytes: &[u8], mut start: usize) -> Option<(usize, bool)> {
-    while start < bytes.len() {
-        match mask::<32>(bytes, start, |it| ends(it) | backslashes(it)) {
-            0 => start += 32,
-            found => {
-                let at = start + found.trailing_zeros() as usize;
-                return if bytes[at] == b'"' {
-                    Some((at, false))
-                } else {
-                    Some((escaped_end(bytes, at)?, true))
-                };
-            }
+#[inline(always)]
+pub(super) fn end(bytes: &[u8], start: usize) -> Option<(usize, bool)> {
+    #[inline(never)]
+    fn escaped(bytes: &[u8], at: usize) -> Option<usize> {
+        widest!(escaped_end(bytes, at))
+    }
+    let at = plain_end(bytes, start);
+    match bytes.get(at)? {
+        b'"' => Some((at, false)),
+        _ => Some((escaped(bytes, at)?, true)),
+    }
+}
+
+#[inline(always)]
+fn escaped_end<S: Simd>(simd: S, bytes: &[u8], from: usize) -> Option<usize> {
+    // Where the block before left hexadecimal digits to come.
+    let (mut escapes, mut digits_due) = (Escapes::default(), 0_u64);
+    for start in (from..bytes.len()).step_by(BLOCK) {
+        let block = block(simd, bytes, start);
+        let (slashes, quotes) = (any_of(block, b"\\"), any_of(block, b"\""));
+        let (_, escaped) = escapes.next(slashes);
+        let (end, mut wrong) = (quotes & !escaped, block.simd_le(0x1f).to_bitmask());
+        let rare = escaped & !(slashes | quotes | any_of(block, b"n"));
+        if rare | digits_due != 0 {
+            let hex = (block - b'0').simd_le(9) | ((block | 0x20) - b'a').simd_le(5);
+            let units = rare & any_of(block, b"u");
+            let due = (1..=4).fold(u128::from(digits_due), |due, by| due | u128::from(units) << by);
+            wrong |= (rare & !units & !any_of(block, b"trbf/")) | (due as u64 & !hex.to_bitmask());
+            digits_due = (due >> 64) as u64;
+        }
+        if let Some(at) = places(end | wrong).next() {
+            return (wrong >> at & 1 == 0).then_some(start + at);
         }
     }
     None
 }
 
-fn escaped_end(bytes: &[u8], from: usize) -> Option<usize> {
-    const ODD: u64 = 0xaaaa_aaaa_aaaa_aaaa;
-    // Whether the block before ended in the middle of an escape.
-    let mut carry = 0;
-    for start in (from..bytes.len()).step_by(BLOCK) {
-        let slashes = mask::<BLOCK>(bytes, start, backslashes) & !carry;
-        // In a run of backslashes every other one escapes. The subtraction runs through each run
-        // and flips it if it starts on an even bit, which marks those and what the last escapes.
-        let marks = ((slashes << 1) | ODD).wrapping_sub(slashes) ^ ODD;
-        let (escaping, escaped) = (marks & slashes, marks ^ (slashes | carry));
-        carry = escaping >> 63;
-        let stops = mask::<BLOCK>(bytes, start, ends) & !escaped;
-        // The usual escapes are passed a block at a time, which spares a branch for each.
-        let usual = mask::<BLOCK>(bytes, start, |it| is(it, b'n') | is(it, b'"') | backslashes(it));
-        for at in places(escaped & !usual & stops.wrapping_sub(1) & !stops, start) {
-            match bytes[at..] {
-                [b'/' | b'b' | b'f' | b'r' | b't', ..] => {}
-                [b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => {}
-                _ => return None,
-            }
-        }
-        if let Some(at) = places(stops, start).next() {
-            return (bytes[at] == b'"').then_some(at);
-        }
+#[inline(always)]
+fn any_of<S: Simd, const N: usize>(block: u8x64<S>, bytes: &[u8; N]) -> u64 {
+    let mut found = block.simd_eq(bytes[0]);
+    for byte in &bytes[1..] {
+        found |= block.simd_eq(*byte);
     }
-    None
+    found.to_bitmask()
 }
 
 /// The content of `raw`, a well-formed JSON value, if it is a string. Half of a surrogate pair,
@@ -104,85 +115,75 @@ fn escaped_end(bytes: &[u8], from: usize) -> Option<usize> {
 #[inline]
 pub(crate) fn unquote(raw: &str) -> Option<Cow<'_, str>> {
     let inner = raw.strip_prefix('"')?.strip_suffix('"')?;
-    let has_escapes = match inner.len() {
-        ..16 => inner.bytes().any(|byte| byte == b'\\'),
-        _ => memchr::memchr(b'\\', inner.as_bytes()).is_some(),
-    };
-    if has_escapes { unescape(inner).map(Cow::Owned) } else { Some(inner.into()) }
+    match plain_end(raw.as_bytes(), 1) > inner.len() {
+        true => Some(inner.into()),
+        false => unescaped(inner).map(Cow::Owned),
+    }
 }
 
-fn unescape(inner: &str) -> Option<String> {
-    let (bytes, mut text, mut done) = (inner.as_bytes(), String::with_capacity(inner.len()), 0);
-    let unit =
-        |at: usize| u16::from_str_radix(inner.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+/// What the text between a string's quotes stands for.
+#[inline(never)]
+pub(super) fn unescaped(inner: &str) -> Option<String> {
+    widest!(unescape(inner))
+}
+
+#[inline(always)]
+fn unescape<S: Simd>(simd: S, inner: &str) -> Option<String> {
+    let (bytes, mut text, mut room) =
+        (inner.as_bytes(), String::with_capacity(inner.len()), [0; ROOM]);
+    let (mut stage, mut escapes, mut spare) = (Stage::new(&mut room), Escapes::default(), None);
+    // How far into the block the text has been read. An escape can reach beyond the one before.
+    let mut done = 0;
     for start in (0..bytes.len()).step_by(BLOCK) {
-        for at in places(mask::<BLOCK>(bytes, start, backslashes), start) {
-            // A backslash that was escaped, or that starts the second half of a pair, is behind us.
+        let window = window::<{ 2 * BLOCK }>(bytes, start, &mut spare);
+        for at in places(escapes.next(any_of(block(simd, window, 0), b"\\")).0) {
+            // The second half of a pair was read with the first.
             if at < done {
                 continue;
             }
-            text.push_str(inner.get(done..at)?);
-            done = at + 2;
-            match *bytes.get(at + 1)? {
-                b'u' => {
-                    let second = std::iter::once_with(|| unit(at + 6)).flatten();
-                    let decoded =
-                        char::decode_utf16([unit(at)?].into_iter().chain(second)).next()?;
-                    let character = decoded.unwrap_or(char::REPLACEMENT_CHARACTER);
-                    text.push(character);
-                    done = at + 6 * character.len_utf16();
-                }
-                letter => text.push(char::from(UNESCAPED[usize::from(letter & 0x7f)] & 0x7f)),
+            stage.copy(window, done, at);
+            done = at
+                + match window[at + 1] {
+                    b'u' => {
+                        let character = character(&window[at..]);
+                        stage.push_char(character);
+                        6 * character.len_utf16()
+                    }
+                    letter => {
+                        stage.push(&[UNESCAPED[usize::from(letter)]], 1);
+                        2
+                    }
+                };
+        }
+        let end = (bytes.len() - start).min(BLOCK).max(done);
+        stage.copy(window, done, end);
+        done = end.saturating_sub(BLOCK);
+        if stage.is_full() || start + BLOCK >= bytes.len() {
+            while !inner.is_char_boundary((start + BLOCK + done).min(bytes.len())) {
+                stage.push(&[window[BLOCK + done]], 1);
+                done += 1;
             }
+            text.push_str(simdutf8::basic::from_utf8(stage.take()).ok()?);
         }
     }
-    text.push_str(inner.get(done..)?);
     Some(text)
 }
 
-/// Each short escape's letter, and what it stands for.
-const SHORT: [(u8, u8); 7] =
-    [(b'"', b'"'), (b'\\', b'\\'), (b'b', 8), (b'f', 12), (b'n', 10), (b'r', 13), (b't', 9)];
-
-const UNESCAPED: [u8; 128] = short_escapes(b'/', false);
-const LETTERS: [u8; 128] = short_escapes(0, true);
-
-const fn short_escapes(otherwise: u8, by_character: bool) -> [u8; 128] {
-    let (mut table, mut index) = ([otherwise; 128], 0);
-    while index < SHORT.len() {
-        let (letter, character) = SHORT[index];
-        table[if by_character { character } else { letter } as usize] =
-            if by_character { letter } else { character };
-        index += 1;
-    }
-    table
-}
-
-/// Appends `text` as a JSON string.
-pub(crate) fn quote(text: &str, out: &mut Vec<u8>) {
-    let (bytes, mut done) = (text.as_bytes(), 0);
-    // Room for some escapes, and for what follows the string.
-    out.reserve(bytes.len() + bytes.len() / 16 + 64);
-    out.push(b'"');
-    let is_plain =
-        bytes.len() < 16 && bytes.iter().all(|byte| !matches!(byte, b'"' | b'\\' | ..0x20));
-    for start in (0..if is_plain { 0 } else { bytes.len() }).step_by(BLOCK) {
-        for at in places(mask::<BLOCK>(bytes, start, |it| ends(it) | backslashes(it)), start) {
-            out.extend_from_slice(&bytes[done..at]);
-            match LETTERS[usize::from(bytes[at] & 0x7f)] {
-                0 => out.extend_from_slice(&[
-                    b'\\',
-                    b'u',
-                    b'0',
-                    b'0',
-                    b'0' + (bytes[at] >> 4),
-                    b"0123456789abcdef"[usize::from(bytes[at] & 15)],
-                ]),
-                letter => out.extend_from_slice(&[b'\\', letter]),
-            }
-            done = at + 1;
-        }
-    }
-    out.extend_from_slice(&bytes[done..]);
-    out.push(b'"');
+/// What the `\u` escape at the start of `text`, or the pair of them, stands for.
+#[inline(always)]
+fn character(text: &[u8]) -> char {
+    let unit = |at: usize| {
+        let digits = u32::from_be_bytes(*text.get(at + 2..)?.first_chunk()?);
+        // Letters have the bit 0x40, and their low half is nine less than their value.
+        let values = (digits & 0x0f0f_0f0f) + 9 * (digits >> 6 & 0x0101_0101);
+        let pairs = (values | values >> 4) & 0x00ff_00ff;
+        Some((pairs | pairs >> 8) & 0xffff)
+    };
+    let point = match unit(0) {
+        Some(high @ 0xd800..0xdc00) if text.get(6..8) == Some(b"\\u") => unit(6)
+            .filter(|low| (0xdc00..0xe000).contains(low))
+            .map(|low| 0x1_0000 + ((high - 0xd800) << 10) + (low - 0xdc00)),
+        point => point,
+    };
+    point.and_then(char::from_u32).unwrap_or(char::REPLACEMENT_CHARACTER)
 }

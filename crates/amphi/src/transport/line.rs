@@ -61,7 +61,7 @@ impl Line {
     /// Reports input that could not be read.
     pub(crate) fn refuse(&self, error: Error) -> bool {
         let rejection = Rejection::early(StatusCode::BAD_REQUEST, error);
-        self.outlet.push(&self.engine.reject(rejection, None, &Caller::default()).frame)
+        self.outlet.push(self.engine.reject(rejection, None, &Caller::default()).frame)
     }
 
     fn serve(&self, json: &Json, state: SessionState, caller: Caller) -> Exchange {
@@ -79,7 +79,7 @@ impl Line {
                 // The reply goes first, so that no notification comes before it.
                 match engine.feed(&session, caller.principal, Arc::default()) {
                     Ok(feed) => {
-                        self.outlet.push(&reply.frame);
+                        self.outlet.push(reply.frame);
                         let relay =
                             tokio::spawn(pump(feed, None, self.outlet.clone())).abort_handle();
                         self.session
@@ -103,7 +103,7 @@ impl Line {
     fn start(&self, mut exchange: Exchange) -> bool {
         let first = match exchange.poll_next(&mut task::Context::from_waker(Waker::noop())) {
             Poll::Ready(Output::Done(reply)) => {
-                return reply.is_none_or(|it| self.outlet.push(&it.frame));
+                return reply.is_none_or(|it| self.outlet.push(it.frame));
             }
             Poll::Ready(output) => Some(output),
             Poll::Pending => None,
@@ -133,14 +133,14 @@ async fn pump(mut exchange: Exchange, mut first: Option<Output>, outlet: Arc<Out
         };
         outlet.room().await;
         match output {
-            Output::Message(frame) => drop(outlet.push(&frame)),
+            Output::Message(frame) => drop(outlet.push(frame)),
             Output::Release(_) => {}
             Output::Done(None) => return,
             Output::Done(Some(reply)) => {
-                outlet.push(&reply.frame);
+                outlet.push(reply.frame);
                 // On a shared connection, only this tells the client that a stream is over.
                 if let (Some(stream), None) = (exchange.stream(), reply.error) {
-                    outlet.push(&stream.codec.write_cancelled(&stream.id));
+                    outlet.push(stream.codec.write_cancelled(&stream.id));
                 }
                 return;
             }

@@ -1,9 +1,16 @@
 //! Where the messages of one connection wait, to be written together.
 
+use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{
+    io::{AsyncWrite, AsyncWriteExt},
+    sync::Notify,
+};
 
 use crate::wire::Frame;
+
+/// A larger message is written from where it is, and not copied in with the rest.
+const LARGE: usize = 16 * 1024;
 
 pub(crate) struct Outlet {
     state: Mutex<State>,
@@ -17,8 +24,37 @@ pub(crate) struct Outlet {
 
 #[derive(Default)]
 struct State {
-    buffer: Vec<u8>,
+    waiting: Waiting,
     closed: bool,
+}
+
+/// Whole messages, in order.
+#[derive(Default)]
+pub(crate) struct Waiting {
+    parts: Vec<Bytes>,
+    /// What comes after the parts.
+    tail: Vec<u8>,
+    size: usize,
+}
+
+impl Waiting {
+    pub(crate) async fn write_to(
+        &self,
+        sink: &mut (impl AsyncWrite + Unpin),
+    ) -> std::io::Result<()> {
+        for part in self.parts() {
+            sink.write_all(part).await?;
+        }
+        sink.flush().await
+    }
+
+    pub(crate) fn to_vec(&self) -> Vec<u8> {
+        self.parts().collect::<Vec<_>>().concat()
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &[u8]> {
+        self.parts.iter().map(|part| &part[..]).chain([&self.tail[..]])
+    }
 }
 
 impl Outlet {
@@ -43,25 +79,33 @@ impl Outlet {
     }
 
     /// Adds a message, and says whether there is room for more.
-    pub(crate) fn push(&self, frame: &Frame) -> bool {
-        let mut state = self.state.lock();
-        if !state.closed {
-            if state.buffer.is_empty() {
+    pub(crate) fn push(&self, frame: Frame) -> bool {
+        let State { waiting, closed } = &mut *self.state.lock();
+        if !*closed {
+            if waiting.size == 0 {
                 self.filled.notify_one();
             }
-            state.buffer.extend_from_slice(self.framing[0]);
-            frame.append_to(&mut state.buffer);
-            state.buffer.extend_from_slice(self.framing[1]);
+            let [before, after] = self.framing;
+            waiting.size += before.len() + frame.len() + after.len();
+            waiting.tail.extend_from_slice(before);
+            if frame.len() < LARGE {
+                frame.append_to(&mut waiting.tail);
+            } else {
+                waiting.parts.push(Bytes::copy_from_slice(&waiting.tail));
+                waiting.parts.extend(frame.into_parts());
+                waiting.tail.clear();
+            }
+            waiting.tail.extend_from_slice(after);
         }
-        state.buffer.len() < self.capacity
+        waiting.size < self.capacity
     }
 
     pub(crate) async fn room(&self) {
-        self.until(|state| state.closed || state.buffer.len() < self.capacity).await;
+        self.until(|state| state.closed || state.waiting.size < self.capacity).await;
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.state.lock().buffer.len() >= self.capacity
+        self.state.lock().waiting.size >= self.capacity
     }
 
     pub(crate) async fn closed(&self) {
@@ -69,15 +113,16 @@ impl Outlet {
     }
 
     /// Swaps what waits into `spare`, once there is any. False after the end.
-    pub(crate) async fn take(&self, spare: &mut Vec<u8>) -> bool {
-        spare.clear();
-        spare.shrink_to(1 << 20);
+    pub(crate) async fn take(&self, spare: &mut Waiting) -> bool {
+        (spare.parts, spare.size) = (Vec::new(), 0);
+        spare.tail.clear();
+        spare.tail.shrink_to(1 << 20);
         loop {
             {
                 let mut state = self.state.lock();
-                if !state.buffer.is_empty() {
-                    std::mem::swap(&mut state.buffer, spare);
-                    if spare.len() >= self.capacity {
+                if state.waiting.size > 0 {
+                    std::mem::swap(&mut state.waiting, spare);
+                    if spare.size >= self.capacity {
                         self.emptied.notify_waiters();
                     }
                     return true;

@@ -28,10 +28,9 @@ impl Server {
             let (input, mut output, _restore) = streams()?;
             let line = Line::new(engine.clone(), Outlet::lines());
             let write = async {
-                let mut buffer = Vec::new();
-                while line.outlet.take(&mut buffer).await {
-                    output.write_all(&buffer).await?;
-                    output.flush().await?;
+                let mut waiting = Default::default();
+                while line.outlet.take(&mut waiting).await {
+                    waiting.write_to(&mut output).await?;
                 }
                 io::Result::Ok(())
             };

@@ -24,8 +24,8 @@ impl Wire for Content {
             _ => codec.block.read_member(&mut block, name, &value, codec),
         });
         let media = || {
-            let mime_type = member(json, "mimeType", codec)?;
-            Some(Media { base64: member(json, "data", codec)?, mime_type })
+            let [base64, mime_type] = json.texts(["data", "mimeType"]);
+            Some(Media { base64: base64?, mime_type: mime_type? })
         };
         let known = || match &*kind?.text()? {
             "text" => text.map(ContentKind::Text),

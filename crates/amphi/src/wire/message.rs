@@ -157,7 +157,7 @@ impl<'a> Message<'a> {
             .and_then(|_| scanner.end())
             .map_err(|fault| (Id::salvage(source), unreadable(source, fault)))?;
         let id = raw_id.and_then(|raw| Id::new(source.part(raw)));
-        if jsonrpc != Some(r#""2.0""#) {
+        if jsonrpc.and_then(unquote).is_none_or(|version| version != "2.0") {
             return Err(invalid(id, r#"a message is an object whose `jsonrpc` is "2.0""#));
         }
         let kind = match (method.filter(|raw| *raw != "null").map(unquote), id, result, error) {
@@ -211,6 +211,9 @@ pub(super) struct Params<'a> {
     pub(super) task_id: Option<&'a str>,
     pub(super) request_state: Option<&'a str>,
     pub(super) input_responses: Option<&'a str>,
+    pub(super) reference: Option<&'a str>,
+    pub(super) argument: Option<&'a str>,
+    pub(super) context: Option<&'a str>,
 }
 
 #[derive(Default)]
@@ -235,6 +238,9 @@ impl<'a> Params<'a> {
             "taskId" => given(scanner, &mut self.task_id),
             "requestState" => given(scanner, &mut self.request_state),
             "inputResponses" => given(scanner, &mut self.input_responses),
+            "ref" => given(scanner, &mut self.reference),
+            "argument" => given(scanner, &mut self.argument),
+            "context" => given(scanner, &mut self.context),
             _ => scanner.value().map(drop),
         });
         fits.map(|fits| self.is_not_object = !fits)

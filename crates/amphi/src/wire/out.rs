@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 
-use crate::model::Json;
+use crate::{model::Json, text::separators};
 
 /// A shared part under this size is cheaper to copy than to send on its own.
 const WORTH_SHARING: usize = 4 * 1024;
@@ -50,7 +50,6 @@ impl Frame {
     }
 
     /// The message in up to three parts, none of them copied.
-    #[cfg(feature = "http")]
     pub(crate) fn into_parts(self) -> [Bytes; 3] {
         let mut head = Bytes::from(self.bytes);
         let Some((at, shared)) = self.shared else { return [head, Bytes::new(), Bytes::new()] };
@@ -170,10 +169,16 @@ impl Frame {
     }
 
     /// Escapes the Unicode line separators in what was just written for `source`.
+    #[inline]
     fn escape_separators(&mut self, start: usize, source: &str) {
-        if source.is_ascii() || separators(source.as_bytes()).next().is_none() {
-            return;
+        let is_short_ascii = source.len() < 64 && source.is_ascii();
+        if !is_short_ascii && separators(source.as_bytes()).next().is_some() {
+            self.rewrite_separators(start);
         }
+    }
+
+    #[cold]
+    fn rewrite_separators(&mut self, start: usize) {
         let written = self.bytes.split_off(start);
         let mut done = 0;
         for (at, length, escape) in separators(&written) {
@@ -190,14 +195,4 @@ impl Frame {
             self.bytes.push(b',');
         }
     }
-}
-
-/// The place, length and escape of each separator.
-fn separators(text: &[u8]) -> impl Iterator<Item = (usize, usize, &'static str)> {
-    memchr::memchr2_iter(0xC2, 0xE2, text).filter_map(|at| match text[at..] {
-        [0xC2, 0x85, ..] => Some((at, 2, "\\u0085")),
-        [0xE2, 0x80, 0xA8, ..] => Some((at, 3, "\\u2028")),
-        [0xE2, 0x80, 0xA9, ..] => Some((at, 3, "\\u2029")),
-        _ => None,
-    })
 }

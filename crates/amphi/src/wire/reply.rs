@@ -1,7 +1,5 @@
 //! Results and errors, written by servers and read by clients.
 
-use std::sync::Arc;
-
 use http::StatusCode;
 
 use super::{
@@ -323,16 +321,16 @@ impl Codec {
                 meta,
             }),
             Operation::ListTools { .. } => {
-                Outcome::Tools(self.read_page(json, "tools", &self.tool))
+                Outcome::Tools(self.read_page(&members, "tools", &self.tool))
             }
             Operation::ListPrompts { .. } => {
-                Outcome::Prompts(self.read_page(json, "prompts", &self.prompt))
+                Outcome::Prompts(self.read_page(&members, "prompts", &self.prompt))
             }
             Operation::ListResources { .. } => {
-                Outcome::Resources(self.read_page(json, "resources", &self.resource))
+                Outcome::Resources(self.read_page(&members, "resources", &self.resource))
             }
             Operation::ListTemplates { .. } => {
-                Outcome::Templates(self.read_page(json, "resourceTemplates", &self.template))
+                Outcome::Templates(self.read_page(&members, "resourceTemplates", &self.template))
             }
             Operation::Complete(_) => {
                 Outcome::Completion(member(json, "completion", self).unwrap_or_default())
@@ -354,13 +352,20 @@ impl Codec {
         kept
     }
 
-    fn read_page<T: Default>(&self, json: &Json, name: &str, shape: &Shape<T>) -> Page<T> {
-        let items = json.member(name).map(|items| items.items()).unwrap_or_default();
-        let page: Page<T> = items.iter().filter_map(|item| shape.read(item, self)).collect();
-        Page {
-            list: Arc::clone(&page.list),
-            next_cursor: member(json, "nextCursor", self),
-            cache: self.cache.read(json, self).unwrap_or_default(),
+    fn read_page<T: Default>(
+        &self,
+        members: &[(String, Json)],
+        name: &str,
+        shape: &Shape<T>,
+    ) -> Page<T> {
+        let (mut items, mut next_cursor, mut cache) = (Vec::new(), None, Cache::default());
+        for (key, value) in members {
+            match key.as_str() {
+                key if key == name => items = value.items(),
+                "nextCursor" => next_cursor = String::read(value, self),
+                key => self.cache.read_member(&mut cache, key, value, self),
+            }
         }
+        Page { next_cursor, cache, ..items.iter().filter_map(|it| shape.read(it, self)).collect() }
     }
 }

@@ -101,7 +101,7 @@ impl Codec {
             Method::ListPrompts => Operation::ListPrompts { cursor: cursor()? },
             Method::ListResources => Operation::ListResources { cursor: cursor()? },
             Method::ListTemplates => Operation::ListTemplates { cursor: cursor()? },
-            Method::Complete => Operation::Complete(self.read_completion(&message.all_params())?),
+            Method::Complete => Operation::Complete(self.read_completion(message)?),
             Method::Initialize => {
                 return Err(Error::invalid_request("`initialize` cannot be part of a batch"));
             }
@@ -170,20 +170,22 @@ impl Codec {
         })
     }
 
-    fn read_completion(&self, params: &Json) -> Result<Box<CompletionRequest>> {
+    fn read_completion(&self, message: &Message<'_>) -> Result<Box<CompletionRequest>> {
+        let (params, part) = (&message.params, |raw| message.source.part(raw));
         let read = || {
-            let (reference, argument) = (params.member("ref")?, params.member("argument")?);
-            let reference = match &*member::<String>(&reference, "type", self)? {
-                "ref/prompt" => Reference::Prompt(member(&reference, "name", self)?),
-                "ref/resource" => Reference::Template(member(&reference, "uri", self)?),
+            let [kind, prompt, uri] = part(params.reference?).texts(["type", "name", "uri"]);
+            let [argument, value] = part(params.argument?).texts(["name", "value"]);
+            let reference = match &*kind? {
+                "ref/prompt" => Reference::Prompt(prompt?),
+                "ref/resource" => Reference::Template(uri?),
                 _ => return None,
             };
-            let context = params.member("context").filter(|_| self.completion_context);
+            let context = params.context.filter(|_| self.completion_context).map(part);
             let context = context.and_then(|it| it.member("arguments")?.parse().ok());
             Some(Box::new(CompletionRequest {
                 reference,
-                argument: member(&argument, "name", self)?,
-                value: member(&argument, "value", self).unwrap_or_default(),
+                argument: argument?,
+                value: value.unwrap_or_default(),
                 context: context.unwrap_or_default(),
             }))
         };

@@ -141,8 +141,8 @@ async fn supervise(
     let (mut tail, mut oversized) = (VecDeque::new(), false);
     let status = {
         let write = async move {
-            let mut buffer = Vec::new();
-            while outlet.take(&mut buffer).await && input.write_all(&buffer).await.is_ok() {}
+            let mut waiting = Default::default();
+            while outlet.take(&mut waiting).await && waiting.write_to(&mut input).await.is_ok() {}
         };
         let mut read = std::pin::pin!(futures_util::FutureExt::fuse(async {
             let mut lines = Lines::new(output, inbox.message_size());
@@ -208,7 +208,7 @@ impl Link for Child {
     fn send<'a>(&'a self, message: Outgoing<'a>) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             self.outlet.room().await;
-            self.outlet.push(&message.frame);
+            self.outlet.push(message.frame);
             Ok(())
         })
     }

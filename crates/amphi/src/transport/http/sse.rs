@@ -68,8 +68,8 @@ impl Endpoint {
         self.lines.0.lock().insert(id.clone(), (caller.principal, line));
         let open = Open { table: self.lines.0.clone(), id, _permit: permit };
         let messages = stream::unfold((outlet, open), async |(outlet, open)| {
-            let mut events = Vec::new();
-            outlet.take(&mut events).await.then(|| (Bytes::from(events), (outlet, open)))
+            let mut events = Default::default();
+            outlet.take(&mut events).await.then(|| (Bytes::from(events.to_vec()), (outlet, open)))
         });
         let left = caller
             .expires

@@ -85,6 +85,9 @@ fn main() -> ExitCode {
     });
     outcome.unwrap_or_else(|error| {
         terminal::note(&format!("amphi: {error}"));
+        if error.kind() == ErrorKind::Unauthorized {
+            terminal::note("Use `amphi login URL`, or --header 'Authorization: Bearer …'");
+        }
         ExitCode::from(match error.kind() {
             ErrorKind::Failed | ErrorKind::Declined | ErrorKind::Cancelled => 1,
             ErrorKind::Setup => 2,

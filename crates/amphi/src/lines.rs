@@ -51,7 +51,11 @@ impl<R: AsyncRead + Unpin> Lines<R> {
                 0 => known,
                 _ => memchr::memrchr(b'\n', &self.partial[known..]).map_or(0, |at| known + at + 1),
             };
-            self.ready = self.partial.split_to(whole).freeze();
+            // Even an empty part would share the buffer, which then could only grow by a copy.
+            self.ready = match whole {
+                0 => Bytes::new(),
+                _ => self.partial.split_to(whole).freeze(),
+            };
         }
     }
 }

@@ -3,7 +3,7 @@
 use amphi::{Json, Result};
 use serde_json::Value;
 
-use crate::mistake;
+use crate::{mistake, terminal::note};
 
 /// How far `$ref`, `anyOf` and their like are followed.
 const MAX_DEPTH: usize = 8;
@@ -27,6 +27,9 @@ pub fn typed(words: &[String], schema: &Json) -> Result<Json> {
         }
         let texts: Vec<_> = pairs.iter().filter(|it| it.0 == *name).map(|it| it.1).collect();
         let forms = inner(&branches(&root, &root, 0), &root, |it| &it["properties"][name]);
+        if !root["properties"].is_null() && forms.iter().all(|form| form.is_null()) {
+            note(&format!("amphi: the tool's schema has no argument {name:?}; it is sent anyway"));
+        }
         let whole = value(name, text, &forms);
         let value = if texts.len() == 1 && whole.is_ok() {
             whole?

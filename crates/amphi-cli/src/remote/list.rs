@@ -16,7 +16,7 @@ pub struct List {
 impl List {
     pub async fn run(self) -> Result<ExitCode> {
         // Some servers list a tool only to a client that can answer its questions.
-        let builder = super::questions::Asker::new().answering(self.connection.builder()?);
+        let builder = super::questions::Asker::new(false).answering(self.connection.builder()?);
         let list = async |client: &Client| listing(client, self.connection.json).await;
         terminal::print(&self.connection.with(builder, list).await?)?;
         Ok(ExitCode::SUCCESS)

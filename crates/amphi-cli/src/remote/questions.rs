@@ -21,6 +21,8 @@ pub struct Asker(Arc<Shared>);
 
 struct Shared {
     bar: ProgressBar,
+    /// The user has agreed to every confirmation beforehand.
+    confirms: bool,
     /// Held while one question has the terminal.
     turn: Mutex<()>,
     /// The first question that there was no terminal for.
@@ -28,9 +30,9 @@ struct Shared {
 }
 
 impl Asker {
-    pub fn new() -> Self {
+    pub fn new(confirms: bool) -> Self {
         let (turn, unasked) = Default::default();
-        Self(Arc::new(Shared { bar: ProgressBar::new_spinner(), turn, unasked }))
+        Self(Arc::new(Shared { bar: ProgressBar::new_spinner(), confirms, turn, unasked }))
     }
 
     pub fn answering(&self, builder: Builder) -> Builder {
@@ -75,6 +77,12 @@ impl Asker {
         let (Question::Form { message, .. } | Question::Url { message, .. }) = question else {
             return Answer::Failed("The command line answers only forms and URLs".into());
         };
+        if let (true, Question::Form { form, .. }) = (self.0.confirms, question)
+            && let [Field { name, kind: FieldKind::Boolean, required: true, .. }] = &form.fields[..]
+        {
+            note(&format!("{} Yes.", one_line(message)));
+            return Answer::Accept(Some(Json::object([(name, amphi::json!(true).into())])));
+        }
         if !io::stdin().is_terminal() {
             self.0.unasked.get_or_init(|| message.clone());
             return Answer::Failed("There is no terminal to answer at".into());

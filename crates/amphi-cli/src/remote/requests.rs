@@ -13,6 +13,9 @@ use super::{Connection, arguments, questions::Asker, show};
 pub struct Call {
     #[command(flatten)]
     connection: Connection,
+    /// Tick the box of each confirmation, in place of asking
+    #[arg(long)]
+    yes: bool,
     /// The tool's name
     tool: String,
     /// Typed by the tool's schema; an object is JSON, and a list is JSON or a repeated NAME
@@ -45,7 +48,7 @@ impl Call {
             let arguments = typed(client, &self.tool, &self.arguments).await?;
             Ok(Operation::CallTool { name: self.tool.clone(), arguments })
         };
-        perform(&self.connection, operation).await
+        perform(&self.connection, Asker::new(self.yes), operation).await
     }
 }
 
@@ -60,22 +63,22 @@ impl Prompt {
         let pairs = arguments::pairs(&self.arguments)?.into_iter();
         let arguments = Json::object(pairs.map(|(name, text)| (name, Json::string(text))));
         let operation = Operation::GetPrompt { name: self.prompt, arguments };
-        perform(&self.connection, async |_: &Client| Ok(operation)).await
+        perform(&self.connection, Asker::new(false), async |_: &Client| Ok(operation)).await
     }
 }
 
 impl Read {
     pub async fn run(self) -> Result<ExitCode> {
         let operation = Operation::ReadResource { uri: self.uri };
-        perform(&self.connection, async |_: &Client| Ok(operation)).await
+        perform(&self.connection, Asker::new(false), async |_: &Client| Ok(operation)).await
     }
 }
 
 async fn perform(
     connection: &Connection,
+    asker: Asker,
     operation: impl AsyncFnOnce(&Client) -> Result<Operation>,
 ) -> Result<ExitCode> {
-    let asker = Asker::new();
     let work =
         async |client: &Client| asker.showing(client.perform(operation(client).await?)).await;
     let outcome = connection.with(asker.answering(connection.builder()?), work).await;

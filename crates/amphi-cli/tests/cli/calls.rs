@@ -1,4 +1,4 @@
-use amphi::{Error, Json, Revision, Server, Tool, json};
+use amphi::{Error, Flow, Json, Principal, Revision, Server, Tool, auth::ApiKeys, json};
 
 use crate::{amphi, host};
 
@@ -63,4 +63,33 @@ async fn a_servers_text_cannot_drive_the_terminal() {
     assert!(!json.trim_end().contains(char::is_control));
     let result: serde_json::Value = serde_json::from_str(&json).unwrap();
     assert_eq!(result["content"][0]["text"], "a\u{1b}[2J\u{9b}\rb");
+}
+
+#[tokio::test]
+async fn an_argument_that_the_schema_lacks_is_pointed_out() {
+    let (code, output, errors) = amphi(&["call", &mirror().await, "mirror", "txet=a"]).await;
+    assert_eq!((code, &*output), (0, "{\"txet\":\"a\"}\n"));
+    assert!(errors.contains(r#"no argument "txet""#), "{errors}");
+}
+
+#[tokio::test]
+async fn a_script_can_confirm_only_by_saying_so() {
+    let confirm = async |mut flow: Flow| flow.confirm("Sure?").await.map(|()| "done");
+    let url = host(Server::new("test", "1").tool(Tool::new("go", confirm))).await;
+    for revision in ["2025-06-18", "2025-11-25", "2026-07-28"] {
+        let call = ["call", &url, "--revision", revision, "go"];
+        assert_eq!(amphi(&call).await.0, 1);
+        let said = amphi(&[&call[..], &["--yes"]].concat()).await;
+        assert_eq!(said, (0, "done\n".into(), "Sure? Yes.\n".into()));
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_wants_a_token_gets_advice_on_giving_one() {
+    let keys = ApiKeys::new().key("a-key-that-is-long-enough", Principal::new("test", "a"));
+    let url = host(Server::new("test", "1").auth(keys)).await;
+    for command in ["list", "check"] {
+        let (code, output, errors) = amphi(&[command, &url]).await;
+        assert!(code != 0 && (output + &errors).contains("--header"), "{code} {errors}");
+    }
 }

@@ -41,6 +41,8 @@ pub(crate) struct Engine {
     pub(super) authenticates: bool,
     pub(super) rates: Rates,
     closing: AtomicBool,
+    /// True once the grace of a shutdown has run out.
+    pub(super) is_over: tokio::sync::watch::Sender<bool>,
     #[cfg(feature = "http")]
     pub(crate) tables: Vec<(String, Vec<String>, telemetry::Rows)>,
     /// The admin listener and its address. It outlasts the shutdown, to say that it is under way.
@@ -83,6 +85,7 @@ impl Engine {
             authenticates: deployment.authenticates,
             rates: deployment.rates,
             closing: false.into(),
+            is_over: Default::default(),
             #[cfg(feature = "http")]
             tables: deployment.telemetry.tables,
             #[cfg(feature = "http")]
@@ -157,6 +160,9 @@ impl Engine {
         self.closing.store(true, Ordering::SeqCst);
         self.host.hub.close();
         tokio::join!(self.tasks.shut_down(deadline), self.calls.drain(deadline));
+        // A call that still waits for an answer is told that none will come, and so gets to reply.
+        self.is_over.send_replace(true);
+        self.calls.drain(Instant::now() + Duration::from_millis(100)).await;
         let farewell = async {
             if let Some(telemetry) = &self.host.telemetry {
                 telemetry.flush(&self.host).await.ok();

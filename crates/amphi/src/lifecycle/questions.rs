@@ -70,17 +70,24 @@ impl<'a> Asking<'a> {
 
     /// All the answers. A question that gets none in time is taken back, and counts as failed.
     pub(super) async fn all(mut self, timeout: Duration) -> Vec<(String, Answer)> {
-        let (cx, mut answers) = (self.cx, Vec::new());
+        let (cx, mut is_over, mut answers) = (self.cx, self.engine.is_over.subscribe(), Vec::new());
         let collect = async {
             while let Some(answer) = self.next().await {
                 answers.push(answer);
             }
         };
-        tokio::select! {
-            _ = tokio::time::timeout(timeout, collect) => {}
-            () = cx.cancelled() => {}
+        let is_stopping = tokio::select! {
+            _ = tokio::time::timeout(timeout, collect) => false,
+            () = cx.cancelled() => false,
+            _ = is_over.wait_for(|it| *it) => true,
+        };
+        if self.open.iter().all(Option::is_none) {
+            return answers;
         }
-        let silence = format!("no answer came within {}", humantime::format_duration(timeout));
+        let silence = match is_stopping {
+            true => "the server stopped before an answer came".into(),
+            false => format!("no answer came within {}", humantime::format_duration(timeout)),
+        };
         answers.extend(
             self.withdraw().await.into_iter().map(|key| (key, Answer::Failed(silence.clone()))),
         );

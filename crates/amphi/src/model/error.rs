@@ -133,7 +133,7 @@ impl Error {
     /// There is no resource at `uri`.
     pub fn resource_not_found(uri: &str) -> Self {
         Self::new(ErrorKind::ResourceNotFound, format!("Resource not found: {}", quoted(uri)))
-            .with_data(Json::object([("uri", Json::string(uri))]))
+            .with_data(Json::object([("uri", Json::string(&uri[..uri.floor_char_boundary(8192)]))]))
     }
 
     /// Attaches details for programs to read.

@@ -165,7 +165,9 @@ impl<T: Wire> Wire for Vec<T> {
     }
 
     fn read(json: &Json, codec: &Codec) -> Option<Self> {
-        Some(json.items().iter().filter_map(|item| T::read(item, codec)).collect())
+        let mut items = Vec::new();
+        json.each_item(|item| items.extend(T::read(&item, codec)));
+        Some(items)
     }
 
     fn is_absent(&self) -> bool {

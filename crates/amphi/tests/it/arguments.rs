@@ -328,3 +328,46 @@ async fn an_argument_may_have_a_type_of_its_own_named_state() {
         assert_eq!(client.call("issues", json!({"state": "Open"})).await.unwrap().text(), "Open");
     }
 }
+
+/// Strings are read and written a block at a time, so escapes must work across every boundary.
+#[tokio::test]
+async fn long_text_comes_back_whole_however_it_is_spelled() {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+    let pieces =
+        ["a", "plain words, ", "é", "€", "😀", "\n", "\\", "\"", "\u{1}", "\u{85}", "\u{2029}"];
+    let raw = crate::support::listen(Server::new("test", "1").tool(echo)).await;
+    let mut random = StdRng::seed_from_u64(11);
+    for case in 0..200 {
+        let (first, kinds) = (random.random_range(0..pieces.len()), random.random_range(1..5));
+        let text: String = (0..random.random_range(0..if case % 8 == 0 { 9000 } else { 200 }))
+            .map(|_| pieces[(first + random.random_range(0..kinds)) % pieces.len()])
+            .collect();
+        let usual = crate::support::call(1, "echo", json!({"text": text})).to_string();
+        let ascii = usual.encode_utf16().map(|unit| match u8::try_from(unit) {
+            Ok(byte @ ..128) => char::from(byte).to_string(),
+            _ => format!("\\u{unit:04X}"),
+        });
+        for body in [ascii.collect(), usual] {
+            let reply = raw.send("POST", body).await.text().await;
+            assert!(!reply.contains(['\n', '\u{85}', '\u{2029}']), "case {case}");
+            let reply: Value = serde_json::from_str(&reply).unwrap();
+            assert_eq!(reply["result"]["content"][0]["text"], text, "case {case}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_length_counts_characters_however_they_are_spelled() {
+    let text = json!({"type": "string", "minLength": 2, "maxLength": 3});
+    let schema = json!({"type": "object", "properties": {"text": text}});
+    let tool = Tool::new("short", async |_: Json| "ok").input_schema(schema);
+    let clients = clients(Server::new("test", "1").tool(tool)).await;
+    for spelling in ["a", "é", "\\n", "\\u00e9", "😀", "\\ud83d\\ude00"] {
+        for (length, client) in (0..5).zip(&clients) {
+            let arguments: Json =
+                format!(r#"{{"text":"{}"}}"#, spelling.repeat(length)).parse().unwrap();
+            let fits = client.call("short", arguments).await.is_ok();
+            assert_eq!(fits, (2..=3).contains(&length), "{length} of {spelling}");
+        }
+    }
+}

@@ -111,6 +111,36 @@ async fn templates_of_every_level_match() {
     }
 }
 
+#[tokio::test]
+async fn among_many_templates_the_closest_wins_as_they_come_and_go() {
+    let named =
+        |uri: String| Resource::new(uri.clone(), "r", move || std::future::ready(uri.clone()));
+    let many =
+        (0..300).flat_map(|n| [format!("a://t{n}/{{row}}"), format!("b://{{who}}/t{n}/{{row}}")]);
+    let rest = ["{+any}", "c://{x}/y", "c://x/{y}"].map(String::from);
+    let server = many.chain(rest).map(named).fold(Server::new("test", "1"), Server::resource);
+    let catalog = server.catalog();
+    let clients = clients(server).await;
+    let wins = async |uri, winner| {
+        for client in &clients {
+            assert_eq!(
+                client.read(uri).await.unwrap().contents[0].as_text(),
+                Some(winner),
+                "{uri}"
+            );
+        }
+    };
+    wins("a://t17/1", "a://t17/{row}").await;
+    wins("b://t1/t170/t2", "b://{who}/t170/{row}").await;
+    wins("b://me/t300/1", "{+any}").await;
+    wins("c://x/y", "c://{x}/y").await;
+    assert!(catalog.remove_resource("a://t17/{row}"));
+    catalog.add_resource(named("b://me/t170/{row}".into())).unwrap();
+    wins("a://t17/1", "{+any}").await;
+    wins("a://t18/1", "a://t18/{row}").await;
+    wins("b://me/t170/1", "b://me/t170/{row}").await;
+}
+
 fn numbered(server: Server) -> Server {
     (0..7).fold(server, |server, n| server.tool(Tool::new(format!("t{n}"), async || "")))
 }

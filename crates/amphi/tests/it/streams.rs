@@ -1,5 +1,7 @@
 //! Progress, logs, notifications, resumption, cancellation and shutdown.
 
+use std::time::Duration;
+
 use amphi::json;
 use serde_json::Value;
 
@@ -227,4 +229,21 @@ async fn at_shutdown_calls_finish_and_listeners_are_told() {
     assert_eq!(sleeping.said().await, "slept");
     tokio::join!(own.text(), sse.text());
     tokio::time::timeout(PATIENCE / 4, serving).await.unwrap().unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_call_that_still_waits_for_an_answer_at_shutdown_gets_a_reply() {
+    let effects = Effects::default();
+    let server = server(&effects).limits(|it| it.shutdown_grace = Duration::from_millis(50));
+    let bound = server.bind_http("127.0.0.1:0").await.unwrap();
+    let (raw, (stop, stopped)) = (Raw::new(&bound.url()), tokio::sync::oneshot::channel::<()>());
+    tokio::spawn(bound.serve_until(async { stopped.await.unwrap() }));
+    let session = raw.session("2025-11-25").await;
+    let mut asking = session.post(&call(2, "approve", json!({"name": "x"}))).await;
+    assert_eq!(asking.message().await.unwrap()["method"], "elicitation/create");
+    stop.send(()).unwrap();
+    let result = asking.result().await;
+    assert_eq!(result["isError"], true);
+    assert!(result["content"][0]["text"].as_str().unwrap().contains("the server stopped"));
+    assert!(effects.take().is_empty());
 }

@@ -206,6 +206,7 @@ pub(super) async fn replica(
                 });
             let (a, b) = (builder.connect(first).await?, builder.connect(second).await);
             let Ok(b) = b.inspect_err(|error| {
+                let fix = "Have all replicas serve the same revisions";
                 entry.fail(format!("The replica does not serve it: {error}"), fix)
             }) else {
                 continue;

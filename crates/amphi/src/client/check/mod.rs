@@ -149,6 +149,13 @@ impl Check {
         }
         if let Some(error) = failure.filter(|_| seen.is_empty()) {
             let explains = report.findings.iter().any(|finding| finding.is_failure);
+            if explains && error.kind() == ErrorKind::Unauthorized {
+                let fix =
+                    "Give credentials: `amphi login`, or `--header 'Authorization: Bearer …'`";
+                report
+                    .entry("all", "credentials")
+                    .warn(format!("No revision was tried: {error}"), fix);
+            }
             return if explains { Ok(report) } else { Err(error) };
         }
         self.check_answered_version(&mut report).await;

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, process::Stdio, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use process_wrap::tokio::{ChildWrapper, CommandWrap};
-use tokio::{io::AsyncWriteExt, sync::watch, time::timeout};
+use tokio::{sync::watch, time::timeout};
 
 use super::Command;
 use crate::{

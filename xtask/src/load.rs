@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub const CALLERS: usize = 32;
-const IN_FLIGHT: usize = 64;
+pub const IN_FLIGHT: usize = 64;
 
 pub struct Cost {
     /// Microseconds of the server's CPU for each job.

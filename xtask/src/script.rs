@@ -49,9 +49,6 @@ pub struct Request {
 const ACCEPTED: &str = r#"{"action":"accept","content":{"confirm":true}}"#;
 const ASKS: &str = "elicitation/create";
 
-/// Far fewer large jobs than small ones are in flight at a time.
-const LARGE: usize = 64 * 1024;
-
 impl Request {
     pub fn new(method: &'static str, params: Value) -> Self {
         let name = ["name", "uri", "taskId"].iter().find_map(|key| params[key].as_str());
@@ -101,6 +98,19 @@ impl Script {
         }
     }
 
+    /// Microseconds of bare hyper's CPU to take the request, and send as many bytes as `ours` does.
+    pub async fn floor(&self, ours: &Program, time: Duration) -> Result<f64> {
+        let (ours, request) = (ours.on_http()?, self.post("/mcp", &self.first, None));
+        let size = Connection::open(ours.address).await?.send(&request).await?.len();
+        let (floor, request) =
+            (Program::peer("floor").on_http()?, self.post(&format!("/{size}"), &self.first, None));
+        let job = async |_, connection: &mut Connection| {
+            anyhow::ensure!(connection.send(&request).await?.len() == size, "a reply is cut short");
+            Ok(())
+        };
+        Ok(load::repeat(&floor, in_flight(size + request.len(), CALLERS), time, job).await?.cpu)
+    }
+
     async fn on_http(&self, server: &Running, in_session: bool, time: Duration) -> Result<f64> {
         let caller = async |_| {
             let mut side = Connection::open(server.address).await?;
@@ -108,7 +118,7 @@ impl Script {
                 true => Some(side.initialize_with(serde_json::from_str(self.capabilities)?).await?),
                 false => None,
             };
-            let first = self.post(&self.first, session.as_deref());
+            let first = self.post("/mcp", &self.first, session.as_deref());
             anyhow::Ok((session, first, tokio::sync::Mutex::new(side)))
         };
         let callers = try_join_all((0..CALLERS).map(caller)).await?;
@@ -127,14 +137,14 @@ impl Script {
                     }
                 };
                 match self.next(reply)? {
-                    Some(next) => later = Some(self.post(&next, session.as_deref())),
+                    Some(next) => later = Some(self.post("/mcp", &next, session.as_deref())),
                     None => return Ok(()),
                 }
             }
         };
         let mut trial = Connection::open(server.address).await?;
         job(0, &mut trial).await?;
-        let callers = if trial.received() + callers[0].1.len() > LARGE { 4 } else { CALLERS };
+        let callers = in_flight(trial.received() + callers[0].1.len(), CALLERS);
         Ok(load::repeat(server, callers, time, job).await?.cpu)
     }
 
@@ -169,8 +179,8 @@ impl Script {
                 done += f64::from(next.is_none());
                 send(next.as_ref().unwrap_or(&self.first), &mut batch);
                 if std::mem::take(&mut is_first) {
-                    let large = line.len() + self.first.members.len() > LARGE;
-                    (1..if large { 4 } else { 64 }).for_each(|_| send(&self.first, &mut batch));
+                    let count = in_flight(line.len() + self.first.members.len(), load::IN_FLIGHT);
+                    (1..count).for_each(|_| send(&self.first, &mut batch));
                 }
             }
             cpu = (server.cpu()? - before) / done;
@@ -185,12 +195,12 @@ impl Script {
             .or_else(|error| (self.follow)(&self.first, reply).map(Some).ok_or(error))
     }
 
-    fn post(&self, request: &Request, session: Option<&str>) -> Vec<u8> {
+    fn post(&self, path: &str, request: &Request, session: Option<&str>) -> Vec<u8> {
         let mut body = String::new();
         self.write(request, 1, session.is_none(), &mut body);
         match session {
             Some(session) => wire::in_session(session, &body),
-            None => wire::post("/mcp", &wire::mirrors(request.method, &request.name), &body),
+            None => wire::post(path, &wire::mirrors(request.method, &request.name), &body),
         }
     }
 
@@ -214,4 +224,9 @@ fn answer(event: &[u8]) -> Result<String> {
     let rest = &event[memmem::find(event, br#""id":"#).context("a question has no id")? + 5..];
     let id = std::str::from_utf8(&rest[..memchr::memchr(b',', rest).context("id")?])?;
     Ok(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{ACCEPTED}}}"#))
+}
+
+/// Few jobs of many bytes are in flight at a time.
+fn in_flight(bytes: usize, usual: usize) -> usize {
+    if bytes > 64 * 1024 { 4 } else { usual }
 }

@@ -16,7 +16,7 @@ use crate::{
     wire::{self, Connection},
 };
 
-const RMCP: usize = 0;
+const RMCP: usize = 1;
 
 pub struct Work {
     /// At the usual size.
@@ -212,6 +212,16 @@ pub fn groups(run: &Run) -> [Group; 3] {
                     })
                 };
                 let (rmcp, ours) = (Program::peer("rmcp-work"), Program::ours("work-server"));
+                let row = match (interface, work.class) {
+                    (Interface::Modern, Class::Call | Class::List | Class::Bulk) => {
+                        let (ours, script) = (work.server(ours.clone(), size), (work.script)(size));
+                        row.cell(move || {
+                            let (ours, script) = (ours.clone(), script.clone());
+                            async move { script.floor(&ours, time).await }
+                        })
+                    }
+                    _ => row.blank(),
+                };
                 match work.class {
                     Class::Alone => cell(row.blank(), ours),
                     Class::Stateful => cell(cell(row, rmcp), ours.with(&["--store", "memory"])),
@@ -222,7 +232,7 @@ pub fn groups(run: &Run) -> [Group; 3] {
         let both = |name, unit, goal, measure: fn(Program, usize, Interface, Duration) -> _| {
             Row::scaled(name, unit, goal, 1000, |row, size| {
                 let programs = [Program::peer("rmcp-work"), Program::ours("work-server")];
-                programs.into_iter().fold(row, |row, program| {
+                programs.into_iter().fold(row.blank(), |row, program| {
                     row.cell(move || measure(program.clone(), size, interface, time))
                 })
             })
@@ -245,7 +255,7 @@ pub fn groups(run: &Run) -> [Group; 3] {
                 |program, size, interface, time| Box::pin(fan_out(program, size, interface, time)),
             ),
         };
-        Group { name, columns: &["rmcp", "amphi"], rows: rows.chain([last]).collect() }
+        Group { name, columns: &["floor", "rmcp", "amphi"], rows: rows.chain([last]).collect() }
     })
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::{Error, Result};
-use crate::text::{Node, Scanner, Tape, unquote};
+use crate::text::{Fault, Node, Scanner, Tape, unquote};
 
 /// How deep a value may nest and still be taken apart.
 const MAX_DEPTH: usize = 256;
@@ -101,7 +101,15 @@ impl Json {
 
     /// Whether this schema admits nothing but objects.
     pub(crate) fn describes_object(&self) -> bool {
-        self.member("type").is_some_and(|kind| kind.as_str() == r#""object""#)
+        // `type` is usually first, so the scan is cut short there.
+        let mut kind = None;
+        let until_type = |scanner: &mut Scanner<'_>, key: Cow<'_, str>| {
+            let value = scanner.value()?;
+            kind = (key == "type").then(|| value == r#""object""#);
+            kind.map_or(Ok(()), |_| Err(Fault::Limit))
+        };
+        Scanner::new(&self.0, MAX_DEPTH).members(until_type).ok();
+        kind == Some(true)
     }
 
     /// The content of a JSON string.

@@ -1,5 +1,8 @@
 //! Finds and checks the arguments that a schema marks to be repeated in HTTP headers.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 use serde_json::Value;
 
 use crate::model::{Json, Mirror};
@@ -7,7 +10,8 @@ use crate::model::{Json, Mirror};
 /// The arguments marked in `schema`, after those in `declared`. The error says what is wrong.
 pub(crate) fn mirrors(schema: &Json, declared: &[Mirror]) -> Result<Vec<Mirror>, String> {
     let mut all = declared.to_vec();
-    if all.is_empty() && !schema.as_str().contains(Mirror::KEYWORD) {
+    static KEYWORD: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(Mirror::KEYWORD));
+    if all.is_empty() && KEYWORD.find(schema.as_str().as_bytes()).is_none() {
         return Ok(all);
     }
     let root: Value = schema.parse().map_err(|error| error.to_string())?;

@@ -261,7 +261,8 @@ impl Catalog {
     }
 
     /// Of the templates that match `uri`, the one with the most fixed text; of equals, the first.
-    pub(super) fn best_match(&self, uri: &str) -> Option<Arc<Entry<ResourceInfo>>> {
+    /// With it come its variables.
+    pub(super) fn best_match(&self, uri: &str) -> Option<(Arc<Entry<ResourceInfo>>, Json)> {
         let mut candidates: Vec<_> = {
             let shelves = self.0.shelves.read();
             let Shelf { entries, shortlist, .. } = &shelves.templates;
@@ -273,7 +274,7 @@ impl Catalog {
             places.map(|place| (entries[place].clone(), place)).collect()
         };
         candidates.sort_unstable_by_key(|(entry, place)| (Reverse(entry.specificity()), *place));
-        candidates.into_iter().map(|(entry, _)| entry).find(|entry| entry.matches(uri).is_some())
+        candidates.into_iter().find_map(|(entry, _)| entry.matches(uri).map(|it| (entry, it)))
     }
 
     /// What the caller may see.

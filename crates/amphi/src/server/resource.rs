@@ -132,8 +132,13 @@ impl Entry<ResourceInfo> {
         self.compiled.template.as_ref().map_or(usize::MAX, Template::fixed_length)
     }
 
-    pub(super) async fn read(&self, cx: &Context, uri: &str) -> Result<Outcome> {
-        let variables = self.matches(uri).unwrap_or_default();
+    pub(super) async fn read(
+        &self,
+        cx: &Context,
+        uri: &str,
+        variables: Option<Json>,
+    ) -> Result<Outcome> {
+        let variables = variables.or_else(|| self.matches(uri)).unwrap_or_default();
         let running = self.start(&cx.reading(uri), &variables, false).map_err(|error| {
             let missing = Error::resource_not_found(uri);
             match (error.kind(), missing.data()) {

@@ -19,7 +19,7 @@ use super::{
     provider::Source,
 };
 use crate::model::{
-    Cache, CacheScope, Error, ErrorKind, List, Offers, Operation, Outcome, Page, PromptInfo,
+    Cache, CacheScope, Error, ErrorKind, Json, List, Offers, Operation, Outcome, Page, PromptInfo,
     Reference, ResourceInfo, Result, TaskSupport, ToolInfo, ToolResult, quoted,
 };
 
@@ -46,7 +46,8 @@ pub(crate) enum Target {
     None,
     Tool(Arc<Entry<ToolInfo>>),
     Prompt(Arc<Entry<PromptInfo>>),
-    Resource(Arc<Entry<ResourceInfo>>),
+    /// With the variables of the URI, if finding it gave them.
+    Resource(Arc<Entry<ResourceInfo>>, Option<Json>),
 }
 
 impl Target {
@@ -63,7 +64,7 @@ impl Target {
             Self::None => None,
             Self::Tool(entry) => Some(&entry.info().name),
             Self::Prompt(entry) => Some(&entry.info().name),
-            Self::Resource(entry) => Some(&entry.info().uri),
+            Self::Resource(entry, _) => Some(&entry.info().uri),
         }
     }
 
@@ -76,7 +77,7 @@ impl Target {
             Self::None => None,
             Self::Tool(entry) => Some(&entry.behavior),
             Self::Prompt(entry) => Some(&entry.behavior),
-            Self::Resource(entry) => Some(&entry.behavior),
+            Self::Resource(entry, _) => Some(&entry.behavior),
         }
     }
 }
@@ -164,7 +165,7 @@ impl Router {
     /// for, so such a URI is the caller's to choose, like an argument.
     pub(crate) fn label<'a>(&self, target: &'a Target) -> Option<&'a str> {
         let key = target.key()?;
-        let is_provided = matches!(target, Target::Resource(_))
+        let is_provided = matches!(target, Target::Resource(..))
             && !self.providers.is_empty()
             && self.catalog.get::<ResourceInfo>(key, ResourceInfo::is_template(key)).is_none();
         Some(if is_provided { "(provided)" } else { key })
@@ -177,12 +178,16 @@ impl Router {
 
     async fn resource(&self, cx: &Context, uri: &str, by_template: bool) -> Result<Option<Target>> {
         let templates = by_template && ResourceInfo::is_template(uri);
-        let own = match self.catalog.get::<ResourceInfo>(uri, templates) {
+        let (own, variables) = match self.catalog.get::<ResourceInfo>(uri, templates) {
             // A template must not serve what a hidden entry stands for.
-            Some(exact) => Some(exact),
-            None => self.catalog.best_match(uri),
+            Some(exact) => (Some(exact), None),
+            None => self.catalog.best_match(uri).unzip(),
         };
-        Ok(find!(self, cx, own, RESOURCES, resource(uri)).map(Target::Resource))
+        let found = find!(self, cx, own.clone(), RESOURCES, resource(uri));
+        Ok(found.map(|found| {
+            let is_own = own.is_some_and(|own| Arc::ptr_eq(&own, &found));
+            Target::Resource(found, variables.filter(|_| is_own))
+        }))
     }
 
     /// Checks that the caller may watch `uri`.
@@ -271,8 +276,8 @@ impl Router {
                 (GetPrompt { arguments, .. }, Target::Prompt(prompt)) => {
                     prompt.get(cx, arguments).await
                 }
-                (ReadResource { uri }, Target::Resource(resource)) => {
-                    let mut outcome = resource.read(cx, uri).await?;
+                (ReadResource { uri }, Target::Resource(resource, variables)) => {
+                    let mut outcome = resource.read(cx, uri, variables.clone()).await?;
                     if let Outcome::Read(result) = &mut outcome
                         && self.may_be_personal(cx, resource)
                     {
@@ -283,7 +288,7 @@ impl Router {
                 (Complete(request), Target::Prompt(it)) => {
                     it.complete(cx, request).await.map(Outcome::Completion)
                 }
-                (Complete(request), Target::Resource(it)) => {
+                (Complete(request), Target::Resource(it, _)) => {
                     it.complete(cx, request).await.map(Outcome::Completion)
                 }
                 (CallTool { name, .. }, _) => Err(Error::unknown("tool", name)),

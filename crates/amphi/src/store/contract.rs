@@ -63,7 +63,8 @@ async fn contract(location: Location) {
 
     // Scans go by key, and can keep to one owner.
     for (key, owner) in [("o/2", "ann"), ("o/1", "ann"), ("o/3", "bob"), ("o/4", "ann")] {
-        let owned = Row { owner: Some(owner.into()), label: Some(owner), ..row(b"x") };
+        let (queue, due) = ((key == "o/1").then(|| "owned".into()), Due::In(MINUTE));
+        let owned = Row { owner: Some(owner.into()), label: Some(owner), queue, due, ..row(b"x") };
         assert!(write(&store, key, Action::Put(owned), &[]).await);
     }
     let scan = Scan { owner: Some("ann".into()), ..Scan::new(Space::Task, "", 2) };
@@ -196,6 +197,7 @@ async fn sqlite_sweeps_all_that_has_expired_a_little_at_a_time() {
         (Space::Journal, 7, 1, i64::MAX),
     ])
     .await;
+    file.execute("UPDATE records SET due = 0 WHERE space = 5 AND key LIKE '%0'", []).unwrap();
     let left = || -> i64 {
         file.query_row("SELECT count(*) FROM records WHERE space > 0", [], |it| it.get(0)).unwrap()
     };

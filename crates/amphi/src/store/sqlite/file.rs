@@ -20,8 +20,8 @@ const FORMAT: i32 = 1;
 const PATIENCE: Duration = Duration::from_secs(5);
 
 // The key has an index of its own: in a table `WITHOUT ROWID`, a search reads the whole of each
-// large record that it passes. Notes (space 4) are most of the writes and are nearly all removed
-// by name, so they stay out of the index of expiry times, which also serves for counting.
+// large record that it passes. Notes (space 4) and queued records are most of the writes and
+// seldom expire, so they stay out of the index of expiry times. A sweep reads them all instead.
 const TABLES: &str = "
     CREATE TABLE records (
         server TEXT NOT NULL, space INTEGER NOT NULL, key TEXT NOT NULL,
@@ -29,7 +29,8 @@ const TABLES: &str = "
         due INTEGER, queue TEXT, owner TEXT, label TEXT, value BLOB NOT NULL,
         UNIQUE (space, server, key)
     );
-    CREATE INDEX records_expires ON records (expires, space, server, label) WHERE space <> 4;
+    CREATE INDEX records_expires ON records (expires, space, server, label)
+        WHERE space <> 4 AND (due IS NULL OR queue IS NULL);
     CREATE INDEX records_due ON records (server, due) WHERE due IS NOT NULL AND queue IS NOT NULL;
     CREATE INDEX records_owner ON records (server, space, owner, key) WHERE owner IS NOT NULL;
     CREATE TABLE messages (

@@ -124,7 +124,11 @@ impl<'a> Sql<'a> {
     pub(super) fn tally(&self, space: Space) -> Result<Vec<(String, u64)>> {
         let mut statement = self.connection.prepare_cached(
             "SELECT label FROM records INDEXED BY records_expires
-             WHERE server = ?1 AND space = ?2 AND space <> 4 AND expires > ?3 AND label IS NOT NULL",
+             WHERE server = ?1 AND space = ?2 AND expires > ?3 AND label IS NOT NULL
+             AND space <> 4 AND (due IS NULL OR queue IS NULL)
+             UNION ALL SELECT label FROM records INDEXED BY records_due
+             WHERE server = ?1 AND space = ?2 AND expires > ?3 AND label IS NOT NULL
+             AND due IS NOT NULL AND queue IS NOT NULL",
         )?;
         let mut rows = statement.query(params![self.server, space as u8, self.now])?;
         let mut counts = BTreeMap::new();
@@ -138,11 +142,13 @@ impl<'a> Sql<'a> {
         Ok(counts.into_iter().collect())
     }
 
-    /// The rows for one sweep. This may read every note.
+    /// The rows for one sweep. This may read every note and every queued record.
     pub(super) fn expired(&self) -> Result<Vec<i64>> {
         let mut statement = self.connection.prepare_cached(
             "SELECT rowid, length(value) FROM records INDEXED BY records_expires
-             WHERE space <> 4 AND expires <= ?1
+             WHERE space <> 4 AND (due IS NULL OR queue IS NULL) AND expires <= ?1
+             UNION ALL SELECT rowid, length(value) FROM records INDEXED BY records_due
+             WHERE due IS NOT NULL AND queue IS NOT NULL AND expires <= ?1
              UNION ALL SELECT rowid, length(value) FROM records WHERE space = 4 AND expires <= ?1",
         )?;
         let (mut rows, mut found, mut bytes) = (statement.query([self.now])?, Vec::new(), 0);

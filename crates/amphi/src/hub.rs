@@ -68,6 +68,10 @@ impl Hub {
         self.publish_under(change, change);
     }
 
+    pub(crate) fn is_watched(&self, topic: &Change) -> bool {
+        self.topics.read().contains_key(topic)
+    }
+
     /// Tells those who watch `topic` of `change`.
     pub(crate) fn publish_under(&self, topic: &Change, change: &Change) {
         self.topics

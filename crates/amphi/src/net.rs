@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::HeaderMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
 
@@ -91,8 +92,15 @@ pub(crate) fn as_client(request: RequestBuilder, id: &str, secret: &str) -> Requ
     request.basic_auth(utf8_percent_encode(id, ESCAPED), Some(utf8_percent_encode(secret, ESCAPED)))
 }
 
+/// Another dependency can turn on a second provider, and all signing and checking would then panic.
+pub(crate) fn check_jwt_provider() -> Result<()> {
+    jsonwebtoken::crypto::CryptoProvider::try_get_default().map(drop).ok_or_else(|| {
+        Error::setup("jsonwebtoken has two crypto providers; call `install_default` on one first")
+    })
+}
+
 /// An issuer's metadata, from the first of the places that RFC 8414 and OpenID give that has some.
-pub(crate) async fn issuer_metadata(issuer: &str) -> Result<Option<Json>> {
+pub(crate) async fn issuer_metadata(issuer: &str, headers: HeaderMap) -> Result<Option<Json>> {
     let base = secure(issuer)?;
     let path = base.path().trim_end_matches('/');
     let mut places = vec![
@@ -105,7 +113,7 @@ pub(crate) async fn issuer_metadata(issuer: &str) -> Result<Option<Json>> {
         let mut url = base.clone();
         url.set_path(&place);
         if let (StatusCode::OK, Some(metadata)) =
-            document(url, |client, url| client.get(url)).await?
+            document(url, |client, url| client.get(url).headers(headers.clone())).await?
         {
             return Ok(Some(metadata));
         }

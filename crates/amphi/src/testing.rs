@@ -181,7 +181,9 @@ impl Script {
                 let (answers, asked) = &mut *script.0.lock();
                 asked.push(question);
                 std::future::ready(
-                    answers.pop_front().unwrap_or(Answer::Failed("the script has ended".into())),
+                    answers
+                        .pop_front()
+                        .unwrap_or(Answer::Failed(Error::failed("the script has ended"))),
                 )
             },
         )

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use amphi::{
-    Client, Result, json,
+    Client, Result,
     model::{Capability, Change, Interests, LogLevel, Offers, Root},
 };
 use parking_lot::Mutex;
@@ -97,16 +97,8 @@ impl Connection {
         Ok(())
     }
 
-    pub async fn unwatch(&self, uri: &str) {
-        let Some(watcher) = self.watched.lock().remove(uri) else { return };
-        watcher.abort();
-        // That closes a modern upstream's stream. A legacy one's subscription is the session's.
-        if !self.client.revision().is_modern()
-            && let call = self.client.call_extension("resources/unsubscribe", json!({"uri": uri}))
-            && let Err(error) = call.timeout(SUBSCRIBING).await
-        {
-            self.log.note(format!("a subscription could not be ended: {error}"));
-        }
+    pub fn unwatch(&self, uri: &str) {
+        self.watched.lock().remove(uri).inspect(AbortHandle::abort);
     }
 
     /// Fails if the upstream refuses at once. One that is slow is taken to agree.

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use amphi::{
-    Context, Json,
+    Context, Error, Json,
     client::Call,
     model::{Answer, Log, LogLevel, Progress, Question},
 };
@@ -47,7 +47,7 @@ impl Events {
     pub async fn ask(self, question: Question) -> Answer {
         let (reply, answer) = oneshot::channel();
         self.send(Event::Question(Box::new(question), reply));
-        answer.await.unwrap_or_else(|_| Answer::Failed("The caller did not answer".into()))
+        answer.await.unwrap_or_else(|_| Answer::Failed(Error::failed("The caller did not answer")))
     }
 
     /// Has `call` tell what the caller wants to hear.

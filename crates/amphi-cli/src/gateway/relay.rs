@@ -116,6 +116,15 @@ async fn advance(
             if questions.is_empty() {
                 tokio::time::sleep(Duration::from_millis(250)).await;
             }
+            // Only an elicitation's result has a way to say no.
+            let is_refused = |((_, question), answer): (&(_, _), &_)| {
+                matches!(question, Question::Sample(_) | Question::Roots)
+                    && matches!(answer, Answer::Decline | Answer::Cancel | Answer::Failed(_))
+            };
+            if questions.iter().zip(&answers).any(is_refused) {
+                let why = "The caller did not give the sample or the roots that the call needs";
+                return Err(Error::new(ErrorKind::Declined, why));
+            }
             let keys = questions.iter().map(|(key, _)| key.clone());
             (keys.zip(answers).collect(), state.clone())
         }

@@ -12,7 +12,10 @@ use std::{
     time::Duration,
 };
 
-use amphi::model::{Answer, Question, Root};
+use amphi::{
+    Error,
+    model::{Answer, Question, Root},
+};
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
 use super::events::Events;
@@ -128,7 +131,7 @@ impl Turns {
             return if is_roots {
                 Answer::Roots(self.roots.clone())
             } else {
-                Answer::Failed(why.into())
+                Answer::Failed(Error::failed(why))
             };
         };
         self.habits.learn(name, if is_roots { Habit::AsksForRoots } else { Habit::Asks });

@@ -204,7 +204,7 @@ impl Upstream {
             let why =
                 format!("a caller watches over {MAX_WATCHED} resources; the oldest are dropped");
             self.log.note(why);
-            successor.unwrap_or(connection).unwatch(&oldest).await;
+            successor.unwrap_or(connection).unwatch(&oldest);
         }
         Ok(())
     }

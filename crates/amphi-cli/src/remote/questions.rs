@@ -75,7 +75,7 @@ impl Asker {
 
     fn ask(&self, question: &Question) -> Answer {
         let (Question::Form { message, .. } | Question::Url { message, .. }) = question else {
-            return Answer::Failed("The command line answers only forms and URLs".into());
+            return Answer::Failed(Error::failed("The command line answers only forms and URLs"));
         };
         if let (true, Question::Form { form, .. }) = (self.0.confirms, question)
             && let [Field { name, kind: FieldKind::Boolean, required: true, .. }] = &form.fields[..]
@@ -85,7 +85,7 @@ impl Asker {
         }
         if !io::stdin().is_terminal() {
             self.0.unasked.get_or_init(|| message.clone());
-            return Answer::Failed("There is no terminal to answer at".into());
+            return Answer::Failed(Error::failed("There is no terminal to answer at"));
         }
         let _turn = self.0.turn.lock();
         self.0.bar.suspend(|| {

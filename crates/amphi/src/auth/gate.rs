@@ -9,9 +9,10 @@ use parking_lot::RwLock;
 use serde_json::json;
 
 use super::{LEEWAY, Verified, Verifier};
-use crate::model::{Error, ErrorKind, Json, Result};
+use crate::model::{Error, ErrorKind, Json, Principal, Result};
 
 const METADATA: &str = "/.well-known/oauth-protected-resource";
+const ISSUER_METADATA: &str = "/.well-known/oauth-authorization-server";
 
 /// How long a check is trusted, and so how late a revocation can take effect.
 const REMEMBER: Duration = Duration::from_secs(60);
@@ -25,6 +26,7 @@ trait Erased: Send + Sync {
         resource: &'a str,
     ) -> BoxFuture<'a, Result<Option<Verified>>>;
     fn issuer(&self) -> Option<&str>;
+    fn issuer_metadata(&self) -> BoxFuture<'_, Result<Option<Json>>>;
 }
 
 impl<V: Verifier> Erased for V {
@@ -39,6 +41,10 @@ impl<V: Verifier> Erased for V {
     fn issuer(&self) -> Option<&str> {
         Verifier::issuer(self)
     }
+
+    fn issuer_metadata(&self) -> BoxFuture<'_, Result<Option<Json>>> {
+        Verifier::issuer_metadata(self).boxed()
+    }
 }
 
 #[derive(Default)]
@@ -46,11 +52,25 @@ pub(crate) struct Verifiers {
     all: Vec<Box<dyn Erased>>,
     /// What every caller needs.
     pub(super) scopes: Vec<String>,
+    /// A broad scope, and one that it includes.
+    pub(super) implied: Vec<(String, String)>,
 }
 
 impl Verifiers {
     pub(super) fn add(&mut self, verifier: impl Verifier) {
         self.all.push(Box::new(verifier));
+    }
+
+    /// `principal` with all the scopes that its own imply, directly or not.
+    fn widen(&self, mut principal: Principal) -> Principal {
+        while let Some((_, narrow)) = self
+            .implied
+            .iter()
+            .find(|(broad, narrow)| principal.has_scope(broad) && !principal.has_scope(narrow))
+        {
+            principal = principal.with_scopes([narrow]);
+        }
+        principal
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -152,10 +172,11 @@ impl Gate {
         Err(refusal)
     }
 
-    fn accept(&self, token: &[u8], verified: Verified, now: SystemTime) -> Result<Verified> {
+    fn accept(&self, token: &[u8], mut verified: Verified, now: SystemTime) -> Result<Verified> {
         if verified.expires.is_some_and(|expires| expires < now - LEEWAY) {
             return Err(Error::new(ErrorKind::Unauthorized, "The token has expired"));
         }
+        verified.principal = self.verifiers.widen(verified.principal);
         verified.principal.require(&self.verifiers.scopes)?;
         let until = verified.expires.map_or(now + REMEMBER, |expires| expires.min(now + REMEMBER));
         // A token's claims are kept beside it.
@@ -212,6 +233,18 @@ impl Gate {
 
     pub(crate) fn metadata_path(&self) -> &str {
         &self.metadata_path
+    }
+
+    /// The first issuer's metadata, if `path` is where this origin's would be if it were an issuer.
+    pub(crate) async fn issuer_metadata(&self, path: &str) -> Result<Option<String>> {
+        let first = self.verifiers.all.iter().find_map(|it| Some((it, it.issuer()?)));
+        let origin = self.metadata_url.strip_suffix(&self.metadata_path).unwrap_or_default();
+        // An issuer that is this origin publishes its own, and fetching that would end here.
+        let is_apart = |issuer: &str| !issuer.trim_end_matches('/').eq_ignore_ascii_case(origin);
+        match first.filter(|(_, issuer)| path == ISSUER_METADATA && is_apart(issuer)) {
+            Some((verifier, _)) => Ok(verifier.issuer_metadata().await?.map(|it| it.to_string())),
+            None => Ok(None),
+        }
     }
 
     /// The protected-resource metadata of RFC 9728, if `path` is a place for it. A proxy may have

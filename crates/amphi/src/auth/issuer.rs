@@ -71,15 +71,13 @@ impl Issuer {
 
     async fn check_signature(&self, token: &str, header: &Json) -> Result<()> {
         let (id, name) = (text(header, "kid"), text(header, "alg").unwrap_or_default());
-        let algorithm = name
-            .parse::<Algorithm>()
-            .ok()
-            .filter(|_| !name.starts_with("HS") && header.member("crit").is_none());
+        let algorithm =
+            algorithm(&name).filter(|_| !name.starts_with("HS") && header.member("crit").is_none());
         let algorithm = algorithm.ok_or_else(|| refused("its algorithm is not accepted"))?;
         let is_named = |key: &&Key| id.is_none() || key.id == id;
         let (signed, signature) = token.rsplit_once('.').unwrap_or_default();
         let signs = |key: &Key| {
-            key.algorithm.as_ref().is_none_or(|only| *only == name)
+            key.algorithm.as_ref().is_none_or(|only| self::algorithm(only) == Some(algorithm))
                 && key.key.family().algorithms().contains(&algorithm)
                 && jsonwebtoken::crypto::verify(signature, signed.as_bytes(), &key.key, algorithm)
                     .unwrap_or(false)
@@ -134,8 +132,8 @@ impl Issuer {
         };
         let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |it| it.as_secs_f64());
         let is_ours = |audience: &String| match self.audiences.is_empty() {
-            true => audience.strip_suffix('/').unwrap_or(audience) == resource,
-            false => self.audiences.contains(audience),
+            true => is_same(audience.strip_suffix('/').unwrap_or(audience), resource),
+            false => self.audiences.iter().any(|own| is_same(audience, own)),
         };
         let expires = time("exp")?;
         if !list(&claims, "aud").iter().any(is_ours) {
@@ -195,13 +193,12 @@ impl Verifier for Issuer {
         Some(&self.url)
     }
 
+    async fn issuer_metadata(&self) -> Result<Option<Json>> {
+        Ok(Some(self.keys.get(|_| true).await?.metadata.clone()))
+    }
+
     fn check(&self) -> Result<()> {
-        // Another dependency can turn on a second provider, and every check would then panic.
-        if jsonwebtoken::crypto::CryptoProvider::try_get_default().is_none() {
-            return Err(Error::setup(
-                "jsonwebtoken has two crypto providers; call `install_default` on one first",
-            ));
-        }
+        net::check_jwt_provider()?;
         net::secure(&self.url)
             .map(drop)
             .map_err(|error| Error::setup(format!("the issuer {error}")))
@@ -212,6 +209,22 @@ impl fmt::Debug for Issuer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Issuer").field("url", &self.url).finish_non_exhaustive()
     }
+}
+
+/// The algorithm with this name. RFC 9864 calls EdDSA by its curve.
+fn algorithm(name: &str) -> Option<Algorithm> {
+    if name == "Ed25519" { Some(Algorithm::EdDSA) } else { name.parse().ok() }
+}
+
+/// Whether two audiences are one. Only the scheme and host of a web URL may differ in case.
+fn is_same(one: &str, other: &str) -> bool {
+    let parts = |url| {
+        let (scheme, rest) = str::split_once(url, "://")?;
+        let (host, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let scheme = ["http", "https"].into_iter().find(|it| it.eq_ignore_ascii_case(scheme))?;
+        Some((scheme, host.to_ascii_lowercase(), path))
+    };
+    one == other || parts(one).is_some_and(|one| Some(one) == parts(other))
 }
 
 fn text(json: &Json, name: &str) -> Option<String> {

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jsonwebtoken::{
     DecodingKey,
     jwk::{AlgorithmParameters, Jwk, PublicKeyUse},
@@ -38,6 +39,7 @@ struct Fetches {
 
 /// What an issuer has published.
 pub(super) struct Published {
+    pub(super) metadata: Json,
     pub(super) keys: Vec<Key>,
     pub(super) introspection: Option<(reqwest::Client, Url)>,
     fetched: Instant,
@@ -100,7 +102,7 @@ impl KeySet {
     }
 
     async fn fetch(&self) -> Result<Published> {
-        let metadata = net::issuer_metadata(&self.issuer)
+        let metadata = net::issuer_metadata(&self.issuer, <_>::default())
             .await?
             .ok_or_else(|| Error::failed("it has no metadata"))?;
         let text = |name| metadata.member(name)?.parse::<String>().ok();
@@ -127,7 +129,7 @@ impl KeySet {
                 ),
                 None => None,
             };
-        Ok(Published { keys, introspection, fetched: Instant::now() })
+        Ok(Published { metadata, keys, introspection, fetched: Instant::now() })
     }
 }
 
@@ -142,6 +144,18 @@ impl Key {
             return None;
         }
         let algorithm = json.member("alg").and_then(|it| it.parse().ok());
-        Some(Self { key: DecodingKey::from_jwk(&jwk).ok()?, id: jwk.common.key_id, algorithm })
+        let key = match &jwk.algorithm {
+            AlgorithmParameters::RSA(rsa) => {
+                DecodingKey::from_rsa_raw_components(&unsigned(&rsa.n)?, &unsigned(&rsa.e)?)
+            }
+            _ => DecodingKey::from_jwk(&jwk).ok()?,
+        };
+        Some(Self { key, id: jwk.common.key_id, algorithm })
     }
+}
+
+/// Some issuers write a number with a zero for its sign, or pad its base64.
+fn unsigned(number: &str) -> Option<Vec<u8>> {
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(number.trim_end_matches('=')).ok()?;
+    Some(bytes.into_iter().skip_while(|byte| *byte == 0).collect())
 }

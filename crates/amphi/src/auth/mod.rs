@@ -25,7 +25,7 @@ pub use issuer::Issuer;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    model::{Error, Principal, Result},
+    model::{Error, Json, Principal, Result},
     server::Server,
 };
 
@@ -48,6 +48,12 @@ pub trait Verifier: Send + Sync + 'static {
     /// The OAuth issuer at which clients are to log in, if there is one.
     fn issuer(&self) -> Option<&str> {
         None
+    }
+
+    /// That issuer's metadata (RFC 8414), for clients of 2025-03-26, which look for it at the MCP
+    /// server. Anyone can have this called, so keep what it fetches.
+    fn issuer_metadata(&self) -> impl Future<Output = Result<Option<Json>>> + Send {
+        async { Ok(None) }
     }
 
     /// Checks its own settings, when the server starts.
@@ -132,6 +138,27 @@ impl Server {
         let scope = scope.into();
         self.noting(crate::server::check_scope(&scope).map_err(Error::setup));
         self.deployment.http.verifiers.scopes.push(scope);
+        self
+    }
+
+    /// Lets a caller who has the scope `broad` act as if granted `narrower` too, and whatever
+    /// those imply.
+    ///
+    /// ```
+    /// let server = amphi::Server::new("files", "1.0")
+    ///     .scope_implies("files:admin", ["files:write"])
+    ///     .scope_implies("files:write", ["files:read"]);
+    /// ```
+    pub fn scope_implies<S: Into<String>>(
+        mut self,
+        broad: &str,
+        narrower: impl IntoIterator<Item = S>,
+    ) -> Self {
+        for narrow in narrower.into_iter().map(Into::into) {
+            let checked = [broad, &narrow].into_iter().try_for_each(crate::server::check_scope);
+            self.noting(checked.map_err(Error::setup));
+            self.deployment.http.verifiers.implied.push((broad.into(), narrow));
+        }
         self
     }
 }

@@ -4,7 +4,8 @@ use futures_util::future::BoxFuture;
 
 use crate::{
     model::{
-        Answer, Capability, ClientCapabilities, Implementation, Json, Log, LogLevel, Meta, Question,
+        Answer, Capability, ClientCapabilities, Error, ErrorKind, Implementation, Json, Log,
+        LogLevel, Meta, Question, Result,
     },
     wire::Revision,
 };
@@ -27,6 +28,7 @@ pub(super) struct Options {
     pub(super) on_log: Option<Listener<Log>>,
     pub(super) log_level: Option<LogLevel>,
     pub(super) timeout: Duration,
+    pub(super) time_limit: Duration,
     pub(super) message_size: usize,
     #[cfg(feature = "client")]
     pub(super) remote: super::remote::Settings,
@@ -43,10 +45,42 @@ impl Default for Options {
             on_log: None,
             log_level: None,
             timeout: Duration::from_secs(60),
+            time_limit: Duration::from_hours(1),
             message_size: 64 << 20,
             #[cfg(feature = "client")]
             remote: <_>::default(),
         }
+    }
+}
+
+impl Options {
+    /// Who answers `question`, if the client declared that it could. Context that it cannot add is
+    /// taken out, as a client is free to ignore that wish.
+    pub(super) fn answerer(
+        &self,
+        own: Option<Answerer>,
+        question: &mut Question,
+    ) -> Result<Answerer> {
+        use Capability::*;
+        let has = |capability| self.capabilities.has(capability);
+        if let Question::Sample(request) = question {
+            request.include_context.take_if(|_| !has(SamplingContext));
+        }
+        let missing = question.needs().find(|needed| !has(*needed));
+        let has_method = match missing {
+            Some(Forms | Urls) => has(Forms) || has(Urls),
+            other => other == Some(SamplingTools),
+        };
+        let kind = if has_method { ErrorKind::InvalidParams } else { ErrorKind::UnknownMethod };
+        let answerer = own.or_else(|| self.on_question.clone()).filter(|_| missing.is_none());
+        answerer.ok_or_else(|| {
+            let needs =
+                missing.map(|it| format!(", as it needs `{}`", it.name())).unwrap_or_default();
+            Error::new(
+                kind,
+                format!("The server asked a question that this client cannot answer{needs}"),
+            )
+        })
     }
 }
 
@@ -108,6 +142,13 @@ impl Builder {
     /// it does not run while a question is being answered. The default is 60 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.timeout = timeout;
+        self
+    }
+
+    /// Sets how long a request may take however much progress it shows, or its timeout if that is
+    /// longer. It does not count the wait for a task or for an answer. The default is an hour.
+    pub fn time_limit(mut self, limit: Duration) -> Self {
+        self.0.time_limit = limit;
         self
     }
 

@@ -2,11 +2,11 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-use super::{Client, builder::Listener, exchange::Terms, tasks::Abandoned};
+use super::{Client, builder::Listener, exchange::Terms, listed::Listed, tasks::Abandoned};
 use crate::{
     model::{
         Answer, Capability, Error, ErrorKind, Json, Log, LogLevel, Offers, Operation, Outcome,
-        Progress, Question, Result, Task, TaskSupport, ToolInfo,
+        Progress, Question, Result, Task, TaskSupport,
     },
     telemetry::TraceContext,
     wire::{Received, Request},
@@ -31,6 +31,8 @@ pub(super) enum Subject {
     Operation(Operation),
     /// The task with this id.
     Task(String),
+    /// What needs no request.
+    Known(Box<Outcome>),
 }
 
 /// What a server's first full answer to a call was.
@@ -64,6 +66,11 @@ impl<'a, T> Call<'a, T> {
         let owns_task = matches!(subject, Ok(Subject::Operation(_)));
         Self { client, subject, terms, on_task: None, owns_task, convert }
             .trace(TraceContext::current())
+    }
+
+    pub(super) fn checking_output(mut self) -> Self {
+        self.terms.checks_output = true;
+        self
     }
 
     /// Continues this trace, in place of the current span's.
@@ -123,6 +130,12 @@ impl<'a, T> Call<'a, T> {
         self
     }
 
+    /// Sets how long it may take in all, in place of the client's time limit.
+    pub fn time_limit(mut self, limit: Duration) -> Self {
+        self.terms.time_limit = Some(limit);
+        self
+    }
+
     /// Adds a value to the request's `_meta`, such as `traceparent`.
     pub fn meta(mut self, key: impl Into<String>, value: impl Into<Json>) -> Self {
         self.terms.meta.insert(key, value);
@@ -168,8 +181,12 @@ impl<'a, T: 'a> IntoFuture for Call<'a, T> {
                 Started::Done(outcome) => convert(outcome),
                 Started::Task(task) => {
                     let abandoned = waited.unwrap_or_else(|| guard(&task.id));
-                    let following = client.follow(*task, terms.hooks, on_task, abandoned);
-                    convert(Outcome::Tool(Box::pin(following).await?))
+                    let hooks = std::mem::take(&mut terms.hooks);
+                    let result = Box::pin(client.follow(*task, hooks, on_task, abandoned)).await?;
+                    if let Some(tool) = terms.tool_to_check() {
+                        client.check_output(tool, &result).await?;
+                    }
+                    convert(Outcome::Tool(result))
                 }
                 Started::Asked(..) => Err(Error::internal("A question was left unanswered")),
             }
@@ -192,6 +209,7 @@ impl Client {
     ) -> Result<Started<Outcome>> {
         let operation = match subject {
             Subject::Operation(operation) => operation,
+            Subject::Known(outcome) => return Ok(Started::Done(*outcome)),
             Subject::Task(id) => {
                 return Ok(Started::Task(Box::new(Box::pin(self.task(&id)).await?)));
             }
@@ -214,9 +232,15 @@ impl Client {
                 Box::pin(self.tools()).await?;
             }
             terms.tool = self.listed(name);
-            let is_task =
-                terms.tool.as_ref().is_some_and(|tool| tool.task_support != TaskSupport::Forbidden);
+            let is_task = terms
+                .tool
+                .as_ref()
+                .is_some_and(|tool| tool.info.task_support != TaskSupport::Forbidden);
             terms.extras.task = (asks_for_tasks && is_task).then_some(None);
+            // A task's progress outlives its request's exchange.
+            if terms.extras.task.is_some() && terms.hooks.progress.is_some() {
+                self.0.link.open_stream(opened.codec).await;
+            }
         }
         let (request, mut relisted) = (Request::Operation(operation), false);
         let Request::Operation(operation) = &request else {
@@ -228,11 +252,10 @@ impl Client {
                 (Err(error), Some(name))
                     if error.kind() == ErrorKind::HeaderMismatch && !relisted =>
                 {
-                    self.0.inbox.cache.outdate(&crate::model::Change::Tools);
-                    Box::pin(self.tools()).await?;
-                    let before = std::mem::replace(&mut terms.tool, self.listed(name));
-                    let mirrors = |tool: &Option<Arc<ToolInfo>>| {
-                        tool.as_ref().map(|it| it.mirrors.clone()).unwrap_or_default()
+                    let current = Box::pin(self.relisted(name)).await?;
+                    let before = std::mem::replace(&mut terms.tool, current);
+                    let mirrors = |tool: &Option<Arc<Listed>>| {
+                        tool.as_ref().map(|it| it.info.mirrors.clone()).unwrap_or_default()
                     };
                     if mirrors(&before) == mirrors(&terms.tool) {
                         return Err(error);
@@ -253,6 +276,9 @@ impl Client {
                             result.as_str().len(),
                             generation,
                         );
+                    }
+                    if let (Some(tool), Outcome::Tool(result)) = (terms.tool_to_check(), &outcome) {
+                        self.check_output(tool, result).await?;
                     }
                     return Ok(Started::Done(outcome));
                 }
@@ -283,22 +309,20 @@ impl Client {
         questions: Vec<(String, Question)>,
         terms: &Terms,
     ) -> Result<Vec<(String, Answer)>> {
-        let answer = async |(key, question): (String, Question)| match self
-            .0
-            .inbox
-            .answerer(terms.hooks.question.clone(), &question)?(
-            question
-        )
-        .await
-        {
-            Answer::Failed(why) => Err(Error::new(ErrorKind::Declined, why)),
-            answer => Ok((key, answer)),
+        let answer = async |(key, mut question): (String, Question)| {
+            let answerer = self.0.options.answerer(terms.hooks.question.clone(), &mut question)?;
+            let (is_elicitation, kind) = (question.is_elicitation(), question.kind());
+            match answerer(question).await {
+                Answer::Failed(why) => Err(Error::new(ErrorKind::Declined, why.message())),
+                // Only an elicitation's result has a way to say no.
+                Answer::Decline | Answer::Cancel if !is_elicitation => {
+                    let message = format!("The user rejected the server's request for {kind}");
+                    Err(Error::new(ErrorKind::Declined, message))
+                }
+                answer => Ok((key, answer)),
+            }
         };
         let answering: Vec<_> = questions.into_iter().map(answer).collect();
         futures_util::future::try_join_all(answering).await
-    }
-
-    pub(super) fn listed(&self, name: &str) -> Option<Arc<ToolInfo>> {
-        self.0.tools.read().as_ref()?.get(name).cloned()
     }
 }

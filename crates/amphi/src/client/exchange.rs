@@ -6,9 +6,10 @@ use super::{
     Client,
     inbox::{Hooks, Inbox},
     link::{Link, Outgoing},
+    listed::Listed,
 };
 use crate::{
-    model::{Error, ErrorKind, Json, Meta, Result, ToolInfo},
+    model::{Error, ErrorKind, Json, Meta, Result},
     wire::{ClientNotice, Codec, Era, Extras, Frame, Id, Request},
 };
 
@@ -20,17 +21,27 @@ pub(super) struct Terms {
     pub(super) hooks: Hooks,
     /// `Duration::MAX` for none; the client's if unset.
     pub(super) timeout: Option<Duration>,
-    pub(super) tool: Option<Arc<ToolInfo>>,
+    /// The client's if unset.
+    pub(super) time_limit: Option<Duration>,
+    pub(super) tool: Option<Arc<Listed>>,
+    /// The result is to fit the tool's output schema.
+    pub(super) checks_output: bool,
     /// An error is known by its code alone, and not by what was asked.
     pub(super) keeps_codes: bool,
     pub(super) declines_task: bool,
+}
+
+impl Terms {
+    pub(super) fn tool_to_check(&self) -> Option<&Listed> {
+        self.tool.as_deref().filter(|tool| self.checks_output && tool.info.output_schema.is_some())
+    }
 }
 
 /// A link and its inbox, in one revision.
 #[derive(Clone, Copy)]
 pub(super) struct Wire<'a> {
     pub(super) link: &'a Arc<dyn Link>,
-    pub(super) inbox: &'a Inbox,
+    pub(super) inbox: &'a Arc<Inbox>,
     pub(super) codec: &'static Codec,
 }
 
@@ -95,9 +106,11 @@ impl Wire<'_> {
         let closing_tells = codec.era == Era::Modern && link.has_headers();
         let tells = !(closing_tells || matches!(request, None | Some(Request::Discover)));
         let mut pending = Pending { wire: self, id, tells };
-        let (frame, tool) = (write(&Id::number(id)), terms.tool.as_deref());
+        let (frame, tool) = (write(&Id::number(id)), terms.tool.as_ref().map(|it| &it.info));
         let mut sending = link.send(Outgoing { frame, codec, id: Some(id), request, tool });
         let (mut sent, mut silence) = (false, pin!(tokio::time::sleep(timeout)));
+        // How long it has run, less the periods that ended in the wait for an answer.
+        let (mut spent, mut period) = (Duration::ZERO, timeout);
         let outcome = loop {
             tokio::select! {
                 biased;
@@ -110,13 +123,19 @@ impl Wire<'_> {
                         return Err(error);
                     }
                 },
-                () = &mut silence => match inbox.is_lively(id) {
-                    true => silence.set(tokio::time::sleep(timeout)),
-                    false => {
-                        let message = format!("The server did not answer within {}", humantime::format_duration(timeout));
-                        return Err(Error::new(ErrorKind::Timeout, message));
+                () = &mut silence => {
+                    let limit = terms.time_limit.unwrap_or(inbox.options.time_limit).max(timeout);
+                    if !inbox.is_busy() {
+                        spent = spent.saturating_add(period);
                     }
-                },
+                    if spent >= limit {
+                        return Err(late(limit));
+                    } else if !inbox.is_lively(id) {
+                        return Err(late(timeout));
+                    }
+                    period = timeout.min(limit - spent);
+                    silence.set(tokio::time::sleep(period));
+                }
             }
         };
         let operation = match request {
@@ -125,8 +144,33 @@ impl Wire<'_> {
         };
         let outcome =
             outcome.map_err(|_| Error::new(ErrorKind::Transport, "The connection has closed"))?;
-        outcome?.map_err(|error| codec.read_error(&error, operation.filter(|_| !terms.keeps_codes)))
+        let result = outcome?
+            .map_err(|error| codec.read_error(&error, operation.filter(|_| !terms.keeps_codes)))?;
+        if let Some(request) = request.filter(|_| operation.is_none()) {
+            codec.check_result(request.method(), &result)?;
+        }
+        Ok(result)
     }
+
+    /// Sends a notification or a response, within the client's timeout.
+    pub(super) async fn tell(self, frame: Frame) -> Result<()> {
+        let Self { link, inbox, codec } = self;
+        let (mut sending, timeout) =
+            (link.send(Outgoing::plain(frame, codec)), inbox.options.timeout);
+        loop {
+            let pauses = inbox.pauses();
+            match tokio::time::timeout(timeout, &mut sending).await {
+                Ok(outcome) => return outcome,
+                Err(_) if inbox.is_busy() || inbox.pauses() != pauses => {}
+                Err(_) => return Err(late(timeout)),
+            }
+        }
+    }
+}
+
+fn late(after: Duration) -> Error {
+    let after = humantime::format_duration(after);
+    Error::new(ErrorKind::Timeout, format!("The server did not answer within {after}"))
 }
 
 /// A request whose reply has not come.
@@ -142,11 +186,10 @@ impl Drop for Pending<'_> {
         if let (true, Ok(runtime)) =
             (inbox.forget(self.id) && self.tells, tokio::runtime::Handle::try_current())
         {
-            let (link, frame) = (
-                link.clone(),
-                codec.write_client_notice(&ClientNotice::Cancelled(Id::number(self.id))),
-            );
-            runtime.spawn(async move { link.send(Outgoing::plain(frame, codec)).await });
+            let frame = codec.write_client_notice(&ClientNotice::Cancelled(Id::number(self.id)));
+            let (link, inbox) = (link.clone(), inbox.clone());
+            runtime
+                .spawn(async move { Wire { link: &link, inbox: &inbox, codec }.tell(frame).await });
         }
     }
 }

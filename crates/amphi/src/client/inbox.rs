@@ -12,12 +12,14 @@ use tokio::{sync::oneshot, task::AbortHandle};
 
 use super::{
     builder::{Answerer, Listener, Options},
-    link::{Link, Outgoing},
+    exchange::Wire,
+    link::Link,
+    progress::TaskProgress,
 };
 use crate::{
     hub::Hub,
-    model::{Change, Error, ErrorKind, Interests, Json, Log, Progress, Result},
-    wire::{Body, Codec, Id, Kind, Message, Method, Replier, Revision, ServerNotice, split},
+    model::{Change, Error, Interests, Json, Log, Progress, Result},
+    wire::{Body, Codec, Era, Id, Kind, Message, Method, Replier, Revision, ServerNotice, split},
 };
 
 /// How many of a server's requests may be open at once.
@@ -27,7 +29,7 @@ const MAX_QUESTIONS: usize = 256;
 pub(super) type Outcome = Result<Result<Json, Json>>;
 
 pub(crate) struct Inbox {
-    options: Arc<Options>,
+    pub(super) options: Arc<Options>,
     pub(super) hub: Arc<Hub>,
     pub(super) cache: super::cache::Cache,
     /// How many questions are being answered.
@@ -41,6 +43,9 @@ struct State {
     link: Option<Weak<dyn Link>>,
     waiting: HashMap<u64, Waiter>,
     questions: HashMap<String, AbortHandle>,
+    tasks: TaskProgress,
+    /// How often the answering of a question, or a login, has ended.
+    pauses: u64,
     /// Why nothing more will come.
     failure: Option<Error>,
 }
@@ -66,8 +71,9 @@ pub(super) struct Hooks {
 impl Inbox {
     pub(super) fn new(options: Arc<Options>) -> Arc<Self> {
         let codec = Revision::ALL[0].codec();
-        let (link, waiting, questions, failure, hub, answering, serial) = Default::default();
-        let state = Mutex::new(State { codec, link, waiting, questions, failure });
+        let (link, waiting, questions, tasks, pauses, failure) = Default::default();
+        let (hub, answering, serial) = Default::default();
+        let state = Mutex::new(State { codec, link, waiting, questions, tasks, pauses, failure });
         Arc::new(Self { options, hub, cache: <_>::default(), answering, serial, state })
     }
 
@@ -111,7 +117,22 @@ impl Inbox {
             .waiting
             .get_mut(&id)
             .is_some_and(|it| std::mem::take(&mut it.progressed));
-        progressed || self.answering.load(Ordering::Relaxed) > 0
+        progressed || self.is_busy()
+    }
+
+    /// Whether a question is being answered, or a login is under way.
+    pub(super) fn is_busy(&self) -> bool {
+        self.answering.load(Ordering::Relaxed) > 0
+    }
+
+    /// How many of those have ended.
+    pub(super) fn pauses(&self) -> u64 {
+        self.state.lock().pauses
+    }
+
+    /// Gives `take` the progress of a task, if this client asked for that when it started it.
+    pub(super) fn follow(&self, task: &str, take: &Listener<Progress>) {
+        self.state.lock().tasks.follow(task, take);
     }
 
     /// The connection is over: fails all that waits, and all that would.
@@ -167,10 +188,15 @@ impl Inbox {
                         .filter(|_| state.waiting.len() == 1 && outcome.is_err())
                 };
                 let unnamed = matches!(message.kind, Kind::Response { id: None, .. });
-                if let Some(waiter) = id
+                if let Some((id, waiter)) = id
                     .or_else(|| only().filter(|_| unnamed))
-                    .and_then(|id| state.waiting.remove(&id))
+                    .and_then(|id| state.waiting.remove_entry(&id))
                 {
+                    if let (Some(take), Ok(result)) = (&waiter.hooks.progress, outcome)
+                        && let Some(task) = state.codec.task_with_progress(result)
+                    {
+                        state.tasks.add(id, task, take);
+                    }
                     waiter.reply.send(Ok(outcome.clone())).ok();
                 }
             }
@@ -190,7 +216,9 @@ impl Inbox {
         };
         match codec.read_server_notice(message) {
             Some(ServerNotice::Progress(token, progress)) => {
-                hooks(token.as_number()).and_then(|it| it.progress).inspect(|take| take(progress));
+                let of_task = || self.state.lock().tasks.taker(token.as_number()?);
+                let own = hooks(token.as_number()).and_then(|it| it.progress);
+                own.or_else(of_task).inspect(|take| take(progress));
             }
             Some(ServerNotice::Log(log)) => {
                 let sole = || {
@@ -225,18 +253,17 @@ impl Inbox {
     fn request(self: &Arc<Self>, id: Id, method: &str, message: &Message<'_>, via: Option<u64>) {
         let mut state = self.state.lock();
         let (codec, link, key) = (state.codec, state.link.clone(), id.key());
-        if state.questions.len() >= MAX_QUESTIONS {
+        // A modern server has no requests to make, and its client sends no responses.
+        if codec.era == Era::Modern || state.questions.len() >= MAX_QUESTIONS {
             return;
         }
-        let of_task = || {
-            let task = Some(message.related_task()?);
-            state.waiting.values().find(|waiter| waiter.hooks.task == task)
-        };
+        let task = message.related_task();
+        let of_task = || state.waiting.values().find(|it| task.is_some() && it.hooks.task == task);
         let own = via.and_then(|via| state.waiting.get(&via)).or_else(of_task);
         let own = own.and_then(|waiter| waiter.hooks.question.clone());
         let question = (method != Method::Ping.as_str()).then(|| {
-            let question = codec.read_question(method, &message.all_params().detached())?;
-            Ok((self.answerer(own, &question)?, question))
+            let mut question = codec.read_question(method, &message.all_params().detached())?;
+            Ok((self.options.answerer(own, &mut question)?, question))
         });
         let (inbox, replier, own_key) =
             (self.clone(), Replier { codec, id, signature: None }, key.clone());
@@ -245,32 +272,16 @@ impl Inbox {
                 None => replier.empty().frame,
                 Some(Err(error)) => replier.error(error).frame,
                 Some(Ok((answer, question))) => {
-                    let _busy = inbox.busy();
-                    replier.answer(&answer(question).await)
+                    let (_busy, is_elicitation) = (inbox.busy(), question.is_elicitation());
+                    replier.answer(answer(question).await, is_elicitation, task.as_deref())
                 }
             };
             if let Some(link) = link.and_then(|link| link.upgrade()) {
-                link.send(Outgoing::plain(frame, codec)).await.ok();
+                Wire { link: &link, inbox: &inbox, codec }.tell(frame).await.ok();
             }
             inbox.state.lock().questions.remove(&own_key);
         });
         state.questions.insert(key, answering.abort_handle());
-    }
-
-    /// Who answers `question`, if the client declared that it could.
-    pub(super) fn answerer(
-        &self,
-        own: Option<Answerer>,
-        question: &crate::model::Question,
-    ) -> Result<Answerer> {
-        let missing =
-            question.needs().next().filter(|needed| !self.options.capabilities.has(*needed));
-        own.or(self.options.on_question.clone()).filter(|_| missing.is_none()).ok_or_else(|| {
-            Error::new(
-                ErrorKind::UnknownMethod,
-                "The server asked a question that this client cannot answer",
-            )
-        })
     }
 
     /// Holds timeouts off while it lives.
@@ -279,12 +290,9 @@ impl Inbox {
         impl Drop for Busy<'_> {
             fn drop(&mut self) {
                 self.0.answering.fetch_sub(1, Ordering::Relaxed);
-                self.0
-                    .state
-                    .lock()
-                    .waiting
-                    .values_mut()
-                    .for_each(|waiter| waiter.progressed = true);
+                let mut state = self.0.state.lock();
+                state.pauses += 1;
+                state.waiting.values_mut().for_each(|waiter| waiter.progressed = true);
             }
         }
         self.answering.fetch_add(1, Ordering::Relaxed);

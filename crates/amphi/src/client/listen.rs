@@ -7,8 +7,8 @@ use tokio::{sync::mpsc, task::AbortHandle};
 use super::{Client, exchange::Terms};
 use crate::{
     hub::Subscription,
-    model::{Change, Error, ErrorKind, Interests, Result},
-    wire::{Era, Request},
+    model::{Change, Error, ErrorKind, Interests, Offers, Result},
+    wire::{Era, Method, Request},
 };
 
 /// How long to wait before listening again after a stream has ended.
@@ -18,10 +18,19 @@ const RELISTEN: Duration = Duration::from_millis(500);
 pub struct Changes {
     subscription: Subscription,
     ready: VecDeque<Change>,
+    granted: Interests,
     keeper: AbortHandle,
+    client: Client,
+    /// The resources for which a session has subscriptions.
+    subscribed: Vec<String>,
 }
 
 impl Changes {
+    /// What the server agreed to tell of, which may be less than was asked for, or nothing.
+    pub fn granted(&self) -> &Interests {
+        &self.granted
+    }
+
     /// The next change; `None` once the connection is over.
     pub async fn next(&mut self) -> Option<Change> {
         if self.ready.is_empty() {
@@ -34,6 +43,12 @@ impl Changes {
 impl Drop for Changes {
     fn drop(&mut self) {
         self.keeper.abort();
+        self.subscription.watch([]);
+        if let (false, Ok(runtime)) =
+            (self.subscribed.is_empty(), tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn(self.client.clone().unsubscribe(std::mem::take(&mut self.subscribed)));
+        }
     }
 }
 
@@ -49,16 +64,22 @@ pub(super) fn interruption() -> Change {
 }
 
 impl Client {
-    /// Listens for changes. When this returns, the server is known to be sending them.
+    /// Listens for changes. When this returns, the server is sending those that it has
+    /// [granted](Changes::granted).
     ///
     /// A stream that ends is opened again, and all that it was for is then reported as changed.
     pub async fn listen(&self, interests: Interests) -> Result<Changes> {
         let subscription = self.0.inbox.hub.subscribe(interests.changes());
         let (ready, mut readiness) = mpsc::channel(1);
+        let subscribed = self.subscribable(&interests).to_vec();
         let keeper = tokio::spawn(self.clone().keep_listening(interests, ready)).abort_handle();
-        let changes = Changes { subscription, ready: VecDeque::new(), keeper };
+        let (client, (ready, granted)) = (self.clone(), Default::default());
+        let mut changes = Changes { subscription, ready, granted, keeper, client, subscribed };
         match tokio::time::timeout(self.0.options.timeout, readiness.recv()).await {
-            Ok(Some(outcome)) => outcome.map(|()| changes),
+            Ok(Some(granted)) => {
+                changes.granted = granted?;
+                Ok(changes)
+            }
             _ => Err(Error::new(
                 ErrorKind::Timeout,
                 "The server did not acknowledge the subscription",
@@ -66,13 +87,30 @@ impl Client {
         }
     }
 
-    async fn keep_listening(self, interests: Interests, ready: mpsc::Sender<Result<()>>) {
+    /// The resources that are subscribed to one by one.
+    fn subscribable<'a>(&self, interests: &'a Interests) -> &'a [String] {
+        let has_method = self.opened().codec.has(Method::Subscribe);
+        if has_method && self.offers(Offers::SUBSCRIPTIONS) { &interests.uris } else { &[] }
+    }
+
+    /// Ends the subscriptions that no other listener needs.
+    async fn unsubscribe(self, uris: Vec<String>) -> Result<()> {
+        for uri in uris {
+            let _turn = self.0.subscribing.lock().await;
+            if !self.0.inbox.hub.is_watched(&Change::Resource(uri.clone())) {
+                self.request(&Request::Unsubscribe(uri), &Terms::default()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn keep_listening(self, interests: Interests, ready: mpsc::Sender<Result<Interests>>) {
         let inbox = self.0.inbox.clone();
         let (missed, first) = (interests.clone(), std::sync::atomic::AtomicBool::new(true));
         let (interruptions, sender) = (inbox.hub.subscribe([interruption()]), ready.clone());
-        let listening = Arc::new(move |_: Interests| {
+        let listening = Arc::new(move |granted: Interests| {
             match first.swap(false, std::sync::atomic::Ordering::Relaxed) {
-                true => drop(sender.try_send(Ok(()))),
+                true => drop(sender.try_send(Ok(granted))),
                 false => missed.changes().for_each(|change| inbox.changed(&change)),
             }
         });
@@ -92,10 +130,11 @@ impl Client {
                         return Err(error);
                     }
                     self.0.link.open_stream(codec).await;
-                    for uri in &interests.uris {
+                    for uri in self.subscribable(&interests) {
+                        let _turn = self.0.subscribing.lock().await;
                         self.request(&Request::Subscribe(uri.clone()), &Terms::default()).await?;
                     }
-                    listening(interests.clone());
+                    listening(codec.read_promised(&self.opened().greeting, &interests));
                     interruptions.next().await;
                     Ok(())
                 };

@@ -8,8 +8,10 @@ pub mod check;
 mod exchange;
 mod inbox;
 pub(crate) mod link;
+mod listed;
 mod listen;
 mod open;
+mod progress;
 #[cfg(feature = "client")]
 mod remote;
 mod tasks;
@@ -25,7 +27,9 @@ use parking_lot::RwLock;
 pub use remote::{Command, Decision, OAuth, Target};
 use serde::Serialize;
 
-use self::{builder::Options, inbox::Inbox, link::Link, open::Opened};
+use self::{
+    builder::Options, call::Subject, inbox::Inbox, link::Link, listed::Listed, open::Opened,
+};
 use crate::{
     model::{
         Completion, CompletionRequest, Error, ErrorKind, Json, Offers, Operation, Outcome, Page,
@@ -48,8 +52,11 @@ struct Inner {
     options: Arc<Options>,
     opened: RwLock<Arc<Opened>>,
     reopening: tokio::sync::Mutex<()>,
-    /// The tools as last listed, which say what goes in headers and what runs as a task.
-    tools: RwLock<Option<HashMap<String, Arc<ToolInfo>>>>,
+    /// Keeps `resources/subscribe` and `resources/unsubscribe` in order.
+    subscribing: tokio::sync::Mutex<()>,
+    /// The tools as last listed, which say what goes in headers, what runs as a task, and what
+    /// comes out.
+    tools: RwLock<Option<HashMap<String, Arc<Listed>>>>,
 }
 
 macro_rules! outcome {
@@ -95,7 +102,7 @@ impl Client {
             });
         }
         *self.0.tools.write() =
-            Some(tools.iter().map(|it| (it.name.clone(), Arc::new(it.clone()))).collect());
+            Some(tools.iter().map(|it| (it.name.clone(), Listed::new(it.clone()))).collect());
         Ok(tools)
     }
 
@@ -131,7 +138,8 @@ impl Client {
     /// Calls a tool, answers its questions and waits for its task, if it has them.
     ///
     /// A tool's own failure is an error of kind [`Failed`](ErrorKind::Failed). To get it as a
-    /// result, use [`perform`](Self::perform).
+    /// result, use [`perform`](Self::perform). Once the tool has been listed, output that does not
+    /// fit its schema is an error of kind [`Internal`](ErrorKind::Internal).
     pub fn call(&self, tool: &str, arguments: impl Serialize) -> Call<'_, ToolResult> {
         let operation =
             object(arguments).map(|arguments| Operation::CallTool { name: tool.into(), arguments });
@@ -139,6 +147,7 @@ impl Client {
             result if result.is_error => Err(Error::failed(result.text())),
             result => Ok(result),
         })
+        .checking_output()
     }
 
     /// Fills in a prompt.
@@ -160,9 +169,14 @@ impl Client {
         Call::new(self, Ok(Operation::ReadResource { uri: uri.into() }), outcome!(Read))
     }
 
-    /// Asks for values that an argument might take.
+    /// Asks for values that an argument might take. A server that offers no completions is not
+    /// asked, and has none.
     pub fn complete(&self, request: CompletionRequest) -> Call<'_, Completion> {
-        Call::new(self, Ok(Operation::Complete(Box::new(request))), outcome!(Completion))
+        let subject = match self.offers(Offers::COMPLETIONS) {
+            true => Subject::Operation(Operation::Complete(Box::new(request))),
+            false => Subject::Known(Box::new(Outcome::Completion(Completion::default()))),
+        };
+        Call::about(self, Ok(subject), outcome!(Completion))
     }
 
     /// Calls a method of an extension.
@@ -198,6 +212,10 @@ impl Client {
         (error.is_passing() || error.kind() == ErrorKind::Transport) && !self.is_closed()
     }
 
+    fn offers(&self, offer: Offers) -> bool {
+        self.0.opened.read().server.offers.has(offer)
+    }
+
     fn opened(&self) -> Arc<Opened> {
         self.0.opened.read().clone()
     }
@@ -209,7 +227,7 @@ impl Client {
         page: fn(Outcome) -> Result<Page<T>>,
     ) -> Result<Vec<T>> {
         let (mut items, mut cursor, mut seen) = (Vec::new(), None, ahash::HashSet::default());
-        while self.opened().server.offers.has(offer) {
+        while self.offers(offer) {
             let page = page(self.perform(list(cursor)).await?)?;
             items.extend(page.iter().cloned());
             // An empty cursor is one like any other, and one that comes again would never end.

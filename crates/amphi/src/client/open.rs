@@ -7,7 +7,7 @@ use super::{
     builder::Options,
     exchange::{Terms, Wire},
     inbox::Inbox,
-    link::{Link, Outgoing},
+    link::Link,
 };
 use crate::{
     model::{Error, ErrorKind, Json, Offers, Result, ServerInfo, quoted},
@@ -22,11 +22,11 @@ pub(super) struct Opened {
     /// The same, for a request that takes no task.
     pub(super) without_tasks: Json,
     /// The result that opened it, as it came.
-    #[cfg_attr(not(feature = "client"), allow(dead_code))]
     pub(super) greeting: Json,
 }
 
 /// A link on which nothing has been settled yet.
+#[derive(Clone)]
 pub(super) struct Opening {
     pub(super) options: Arc<Options>,
     pub(super) inbox: Arc<Inbox>,
@@ -110,9 +110,7 @@ impl Opening {
             return Err(Error::new(ErrorKind::UnsupportedVersion, message));
         };
         let (wire, _) = self.introduce(codec);
-        self.link
-            .send(Outgoing::plain(codec.write_client_notice(&ClientNotice::Initialized), codec))
-            .await?;
+        wire.tell(codec.write_client_notice(&ClientNotice::Initialized)).await?;
         // Some servers put their questions on the session's own stream.
         if self.options.on_question.is_some() {
             self.link.open_stream(codec).await;
@@ -134,9 +132,8 @@ impl Opening {
 
     pub(super) fn into_client(self, opened: Opened) -> Client {
         let Self { options, inbox, link } = self;
-        let (opened, tools, reopening) =
-            (Arc::new(opened).into(), Default::default(), Default::default());
-        Client(Arc::new(Inner { link, inbox, options, opened, tools, reopening }))
+        let (opened, (tools, reopening, subscribing)) = (Arc::new(opened).into(), <_>::default());
+        Client(Arc::new(Inner { link, inbox, options, opened, tools, reopening, subscribing }))
     }
 
     fn without_tasks(&self, codec: &Codec) -> Json {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Call, Client, builder::Listener, call::Subject, exchange::Terms, inbox::Hooks};
 use crate::{
-    model::{Change, Error, ErrorKind, Outcome, Result, Task, TaskStatus, ToolResult},
+    model::{Change, Error, ErrorKind, Offers, Outcome, Result, Task, TaskStatus, ToolResult},
     wire::Request,
 };
 
@@ -32,11 +32,13 @@ impl Client {
 
     /// Asks for a task to be stopped. Its status says later whether it was.
     pub async fn cancel(&self, id: &str) -> Result<()> {
+        self.require(Offers::TASK_CANCEL, "cancel tasks")?;
         self.request(&Request::CancelTask(id.into()), &Terms::default()).await.map(drop)
     }
 
     /// The caller's tasks, where the revision and the server list them.
     pub async fn tasks(&self) -> Result<Vec<Task>> {
+        self.require(Offers::TASK_LIST, "list tasks")?;
         let (mut all, mut cursor, mut seen) = (Vec::new(), None, ahash::HashSet::default());
         for _ in 0..super::MAX_PAGES {
             let result =
@@ -51,6 +53,12 @@ impl Client {
         Ok(all)
     }
 
+    fn require(&self, offer: Offers, what: &str) -> Result<()> {
+        let refusal =
+            || Error::new(ErrorKind::UnknownMethod, format!("The server does not {what}"));
+        self.offers(offer).then_some(()).ok_or_else(refusal)
+    }
+
     /// Waits for `task` to end. Until it has, `abandoned` stands ready.
     pub(super) async fn follow(
         &self,
@@ -60,6 +68,7 @@ impl Client {
         mut abandoned: Abandoned,
     ) -> Result<ToolResult> {
         let (id, codec) = (task.id.clone(), self.opened().codec);
+        hooks.progress.iter().for_each(|take| self.0.inbox.follow(&id, take));
         let terms = Terms { hooks: Hooks { task: Some(id.clone()), ..hooks }, ..Terms::default() };
         let outcome = if codec.has_task_result() {
             let blocking = Terms { timeout: Some(Duration::MAX), ..terms.clone() };

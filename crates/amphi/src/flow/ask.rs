@@ -46,7 +46,11 @@ impl<T> Ask<T> {
     }
 
     fn new(question: Question, read: fn(&Posed, &Answer) -> Option<Result<T>>) -> Self {
-        Self { posed: Ok(Posed { question, key: None, strict: false, rules: None }), read }
+        let posed = match question.fault() {
+            Some(why) => Err(Error::internal(why)),
+            None => Ok(Posed { question, key: None, strict: false, rules: None }),
+        };
+        Self { posed, read }
     }
 
     fn strict(mut self) -> Self {

@@ -133,7 +133,7 @@ impl Call {
         }
         while let Some(notice) = outbox.take(self.work.is_some().then(|| task.waker())) {
             let output = match notice {
-                _ if is_cancelled() && !matches!(notice, Notice::Withdraw(_)) => None,
+                _ if is_cancelled() && !matches!(notice, Notice::Withdraw { .. }) => None,
                 Notice::Release(retry) => Some(Output::Release(retry)),
                 _ => {
                     self.replier.notice(&notice, self.progress_token.as_ref()).map(Output::Message)

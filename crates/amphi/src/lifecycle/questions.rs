@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::{Engine, SessionId};
 use crate::{
-    model::{Answer, Notice, Question},
+    model::{Answer, Error, Notice, Question},
     server::Context,
     signal::Signal,
     wire::Codec,
@@ -35,6 +35,8 @@ pub(super) struct Asking<'a> {
     engine: &'a Engine,
     cx: &'a Context,
     codec: &'a Codec,
+    /// The task that asks, if one does.
+    task: Option<String>,
     /// The id, key and question of each that has no answer yet.
     open: Vec<Option<(String, String, Question)>>,
     answers: mpsc::Receiver<(usize, Answer)>,
@@ -49,13 +51,14 @@ impl<'a> Asking<'a> {
         task: Option<&str>,
     ) -> Self {
         let (sender, answers) = mpsc::channel(questions.len().max(1));
-        let mut asking = Self { engine, cx, codec, open: Vec::new(), answers };
+        let task = task.map(String::from);
+        let mut asking = Self { engine, cx, codec, task, open: Vec::new(), answers };
         cx.call.outbox.lock().is_asking = true;
         for (index, (key, question)) in questions.into_iter().enumerate() {
             let id = cx.question_id(&key);
             engine.questions.0.lock().insert(id.clone(), (session, index, sender.clone()));
             asking.open.push(Some((id.clone(), key, question.clone())));
-            let (question, task) = (Box::new(question), task.map(Into::into));
+            let (question, task) = (Box::new(question), asking.task.clone());
             cx.call.outbox.send(Notice::Ask { id, question, task }).await;
         }
         asking
@@ -65,7 +68,7 @@ impl<'a> Asking<'a> {
     pub(super) async fn next(&mut self) -> Option<(String, Answer)> {
         let (index, answer) = self.answers.recv().await?;
         let (_, key, question) = self.open.get_mut(index)?.take()?;
-        Some((key, self.codec.restore_answer(&question, answer)))
+        Some((key, self.codec.answer_to(&question, answer)))
     }
 
     /// All the answers. A question that gets none in time is taken back, and counts as failed.
@@ -89,7 +92,10 @@ impl<'a> Asking<'a> {
             false => format!("no answer came within {}", humantime::format_duration(timeout)),
         };
         answers.extend(
-            self.withdraw().await.into_iter().map(|key| (key, Answer::Failed(silence.clone()))),
+            self.withdraw()
+                .await
+                .into_iter()
+                .map(|key| (key, Answer::Failed(Error::failed(&silence)))),
         );
         answers
     }
@@ -98,7 +104,8 @@ impl<'a> Asking<'a> {
     pub(super) async fn withdraw(self) -> Vec<String> {
         let mut keys = Vec::new();
         for (id, key, _) in self.open.iter().flatten() {
-            self.cx.call.outbox.send(Notice::Withdraw(id.clone())).await;
+            let (id, task) = (id.clone(), self.task.clone());
+            self.cx.call.outbox.send(Notice::Withdraw { id, task }).await;
             keys.push(key.clone());
         }
         keys

@@ -242,7 +242,11 @@ impl Engine {
             if !self.rates.is_empty() {
                 self.rates.check(&caller.principal, method, request.name())?;
             }
-            let permit = Permit::take(self, matches!(request, Request::Listen(_)))?;
+            // A busy server is alive, and says so.
+            let permit = match request {
+                Request::Ping | Request::Discover => None,
+                _ => Some(Permit::take(self, matches!(request, Request::Listen(_)))?),
+            };
             Ok((request, codec.read_extras(message)?, permit))
         });
         let (request, mut extras, permit) = match admitted {
@@ -270,7 +274,7 @@ impl Engine {
             caller,
             matches!(request, Request::Operation(_) | Request::Listen(_) | Request::Subscribe(_)),
         );
-        if permit.is_stream {
+        if matches!(request, Request::Listen(_)) {
             // A stream lasts, and must not keep the buffers that its request was read into.
             replier.id = replier.id.detached();
             call.peer = call.peer.detached();
@@ -295,7 +299,7 @@ impl Engine {
             }
             _ => tasks::serve(engine, cx.clone(), codec, session.map(|it| it.id), request).boxed(),
         };
-        let (work, permit) = (Some(work), Some(permit));
+        let work = Some(work);
         Exchange::Call(Call {
             work,
             cx,
@@ -351,7 +355,7 @@ impl Engine {
             (Request::Operation(ListResources { .. } | ListTemplates { .. }), Era::Modern) => {
                 Offers::RESOURCES
             }
-            (Request::Operation(Complete(_)), Era::Modern) => Offers::COMPLETIONS,
+            (Request::Operation(Complete(_)), _) => Offers::COMPLETIONS,
             (Request::ListTasks(_), _) if !self.authenticates => {
                 return Err(unknown_method(request.method()));
             }

@@ -75,7 +75,7 @@ impl FromIterator<Capability> for ClientCapabilities {
 
 /// The kinds of things that a server offers. Combine them with `|`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Offers(u8);
+pub struct Offers(u16);
 
 impl Offers {
     /// Tools.
@@ -94,6 +94,8 @@ impl Offers {
     pub const LOGGING: Self = Self(1 << 6);
     /// A list of the caller's tasks.
     pub const TASK_LIST: Self = Self(1 << 7);
+    /// Cancellation of tasks.
+    pub const TASK_CANCEL: Self = Self(1 << 8);
 
     /// Whether any of `other` is offered.
     pub fn has(self, other: Self) -> bool {

@@ -180,7 +180,10 @@ pub(crate) enum Notice {
         task: Option<String>,
     },
     /// The question with this id needs no answer any more.
-    Withdraw(String),
+    Withdraw {
+        id: String,
+        task: Option<String>,
+    },
     /// What the user went to a URL for is finished.
     Visited(String),
     Listening(Box<Interests>),

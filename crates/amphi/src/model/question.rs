@@ -1,6 +1,8 @@
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Capability, Content, ContentKind, Form, Json, Meta, Role, ToolInfo};
+use super::{Capability, Content, ContentKind, Error, Form, Json, Meta, Role, ToolInfo, quoted};
 
 /// What a server asks of a client in the middle of a call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +38,18 @@ impl Question {
         }
     }
 
+    /// Whether it is put to the user, whose "no" is then an answer like any other.
+    pub(crate) fn is_elicitation(&self) -> bool {
+        matches!(self, Self::Form { .. } | Self::Url { .. })
+    }
+
+    /// Why it cannot be asked, if it is a conversation that no model would take.
+    pub(crate) fn fault(&self) -> Option<String> {
+        let Self::Sample(request) = self else { return None };
+        let why = request.check_tool_turns().err()?;
+        Some(format!("The conversation cannot be sampled: {why}"))
+    }
+
     /// What a client must have declared to be asked this.
     pub(crate) fn needs(&self) -> impl Iterator<Item = Capability> {
         let (mut tools, mut context) = (false, false);
@@ -65,7 +79,7 @@ impl Question {
 pub enum Answer {
     /// The user agreed. For a form, this holds the object of what was filled in.
     Accept(Option<Json>),
-    /// The user said no.
+    /// The user said no, to a question of any kind.
     Decline,
     /// The user dismissed the question.
     Cancel,
@@ -73,8 +87,8 @@ pub enum Answer {
     Sample(Box<Sample>),
     /// The client's roots.
     Roots(Vec<Root>),
-    /// The client could not answer, for this reason.
-    Failed(String),
+    /// The client could not answer. A legacy server gets the error, with its kind's code.
+    Failed(Error),
 }
 
 /// A folder or file that the client lets the server work in.
@@ -98,7 +112,7 @@ impl Root {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SamplingRequest {
-    /// The conversation so far.
+    /// The conversation so far. A turn that uses tools is followed by one with only their results.
     pub messages: Vec<SamplingMessage>,
     /// The most that the model may write.
     pub max_tokens: u64,
@@ -125,6 +139,40 @@ impl SamplingRequest {
     pub fn new(prompt: impl Into<Content>, max_tokens: u64) -> Self {
         let messages = vec![SamplingMessage::new(Role::User, [prompt.into()])];
         Self { messages, max_tokens, ..Self::default() }
+    }
+
+    /// The turn after the model's uses of tools must be the user's, and hold their results alone.
+    fn check_tool_turns(&self) -> Result<(), String> {
+        let settled = |open: &BTreeSet<&str>| match open.first() {
+            Some(id) => Err(format!("the tool use {} has no result in the next turn", quoted(id))),
+            None => Ok(()),
+        };
+        let mut open = BTreeSet::new();
+        for SamplingMessage { role, content, .. } in &self.messages {
+            let (mut uses, mut results) = (BTreeSet::new(), 0);
+            for block in content {
+                match &block.kind {
+                    ContentKind::ToolUse(_) if *role != Role::Assistant => {
+                        return Err("only the assistant uses tools".into());
+                    }
+                    ContentKind::ToolUse(used) => _ = uses.insert(&*used.id),
+                    ContentKind::ToolOutput(output) if !open.remove(&*output.id) => {
+                        let id = quoted(&output.id);
+                        return Err(format!(
+                            "the result {id} is of no tool use in the turn before"
+                        ));
+                    }
+                    ContentKind::ToolOutput(_) => results += 1,
+                    _ => {}
+                }
+            }
+            if results > 0 && (results < content.len() || *role != Role::User) {
+                return Err("tool results must be alone in a turn of the user".into());
+            }
+            settled(&open)?;
+            open = uses;
+        }
+        settled(&open)
     }
 }
 

@@ -89,8 +89,9 @@ impl Tasks {
         let mut journal = Journal::new(input.journal, entries);
         journal.answer(&state.answers);
         // A question that is still open when its task comes due has timed out.
-        let silence =
-            |(key, _): &(String, _)| (key.clone(), Answer::Failed("no answer came in time".into()));
+        let silence = |(key, _): &(String, _)| {
+            (key.clone(), Answer::Failed(Error::failed("no answer came in time")))
+        };
         journal.answer(&state.questions.iter().map(silence).collect::<Vec<_>>());
         let life = state.time_left();
         journal.recorder = Some(Recorder { lease: lease.clone(), life, patience: Duration::MAX });

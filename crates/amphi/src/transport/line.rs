@@ -140,7 +140,7 @@ async fn pump(mut exchange: Exchange, mut first: Option<Output>, outlet: Arc<Out
                 outlet.push(reply.frame);
                 // On a shared connection, only this tells the client that a stream is over.
                 if let (Some(stream), None) = (exchange.stream(), reply.error) {
-                    outlet.push(stream.codec.write_cancelled(&stream.id));
+                    outlet.push(stream.codec.write_cancelled(&stream.id, None));
                 }
                 return;
             }

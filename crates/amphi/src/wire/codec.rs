@@ -22,6 +22,8 @@ pub(crate) struct Codec {
     /// Requests repeat the revision in a header.
     #[cfg_attr(not(feature = "client"), allow(dead_code))]
     pub(crate) version_header: bool,
+    /// Clients look for an authorization server's metadata at the MCP server's own origin.
+    pub(super) origin_is_issuer: bool,
     /// A completion request says which arguments are already filled in.
     pub(super) completion_context: bool,
     pub(super) client_capabilities: &'static [&'static [Capability]],

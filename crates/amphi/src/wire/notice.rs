@@ -59,7 +59,9 @@ impl Replier {
             }
             Notice::Log(log) => notification(LOG, &|out| codec.log.write_members(log, codec, out)),
             Notice::Ask { id, question, task } => codec.write_ask(id, question, task.as_deref()),
-            Notice::Withdraw(id) => codec.write_cancelled(&Id::string(id)),
+            Notice::Withdraw { id, task } => {
+                codec.write_cancelled(&Id::string(id), task.as_deref())
+            }
             Notice::Visited(id) if codec.forms.url_ids => {
                 let method = "notifications/elicitation/complete";
                 notification(method, &|out| out.key("elicitationId").string(id))
@@ -94,14 +96,19 @@ impl Replier {
 }
 
 impl Codec {
-    pub(crate) fn write_cancelled(&self, id: &Id) -> Frame {
-        envelope(None, CANCELLED, |out| out.nested(|out| id.write(out.key("requestId"))))
+    pub(crate) fn write_cancelled(&self, id: &Id, task: Option<&str>) -> Frame {
+        envelope(None, CANCELLED, |out| {
+            out.nested(|out| {
+                id.write(out.key("requestId"));
+                self.write_related(task, out);
+            });
+        })
     }
 
     pub(crate) fn write_client_notice(&self, notice: &ClientNotice) -> Frame {
         match notice {
             ClientNotice::Initialized => envelope(None, "notifications/initialized", |_| {}),
-            ClientNotice::Cancelled(id) => self.write_cancelled(id),
+            ClientNotice::Cancelled(id) => self.write_cancelled(id, None),
         }
     }
 

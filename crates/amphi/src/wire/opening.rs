@@ -7,8 +7,8 @@ use super::{
     values::member,
 };
 use crate::model::{
-    APP_MIME_TYPE, APPS, Cache, Capability, ClientCapabilities, Implementation, Json, Meta, Offers,
-    Peer, ServerInfo,
+    APP_MIME_TYPE, APPS, Cache, Capability, ClientCapabilities, Implementation, Interests, Json,
+    Meta, Offers, Peer, ServerInfo,
 };
 
 pub(super) const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
@@ -177,6 +177,22 @@ impl Codec {
             client.write(self, out.key(info));
         });
         frame.into_json()
+    }
+
+    /// Those of `wanted` that a session's server promised in `greeting` to tell of.
+    pub(crate) fn read_promised(&self, greeting: &Json, wanted: &Interests) -> Interests {
+        let capabilities = greeting.member("capabilities").unwrap_or_default();
+        let says = |kind, name| {
+            capabilities.member(kind).and_then(|it| member(&it, name, self)) == Some(true)
+        };
+        let has_tasks = self.has_task_result() && capabilities.member("tasks").is_some();
+        Interests {
+            tools: wanted.tools && says("tools", "listChanged"),
+            prompts: wanted.prompts && says("prompts", "listChanged"),
+            resources: wanted.resources && says("resources", "listChanged"),
+            uris: if says("resources", "subscribe") { wanted.uris.clone() } else { Vec::new() },
+            tasks: if has_tasks { wanted.tasks.clone() } else { Vec::new() },
+        }
     }
 
     /// Reads the result of `initialize` or `server/discover`.

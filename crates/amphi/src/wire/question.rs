@@ -9,13 +9,16 @@ use super::{
     values::{fraction, member, number},
 };
 use crate::model::{
-    Answer, Capability, Content, Error, Form, Json, Meta, ModelPreferences, Question, Result,
-    Sample, SamplingMessage, SamplingRequest,
+    Answer, Capability, Content, Error, ErrorKind, Form, Json, Meta, ModelPreferences, Question,
+    Result, Sample, SamplingMessage, SamplingRequest,
 };
 
 const ELICIT: &str = "elicitation/create";
 const SAMPLE: &str = "sampling/createMessage";
 const ROOTS: &str = "roots/list";
+
+/// How a user's "no" is said where the result has no `action`.
+const REJECTED: ErrorKind = ErrorKind::Other(-1);
 
 impl Codec {
     /// A question as a request of its own, about `task` if one asks it.
@@ -23,7 +26,7 @@ impl Codec {
         envelope(Some(&Id::string(id)), method(question), |out| {
             out.nested(|out| {
                 self.write_question(id, question, out);
-                task.iter().for_each(|task| tasks::related(task).write(self, out.key("_meta")));
+                self.write_related(task, out);
             });
         })
     }
@@ -113,6 +116,7 @@ impl Codec {
             ELICIT if text("mode").is_ok_and(|mode| mode == "url") => {
                 Ok(Question::Url { message: text("message")?, url: text("url")? })
             }
+            ELICIT if text("mode").is_ok_and(|mode| mode != "form") => Err(missing("mode")),
             ELICIT => {
                 let schema = params.member("requestedSchema").ok_or(missing("requestedSchema"))?;
                 let form = match schema.member("properties") {
@@ -126,7 +130,8 @@ impl Codec {
                 let mut request = self.sampling_request.read(params, self).unwrap_or_default();
                 let turns = params.member("messages").ok_or(missing("messages"))?.items();
                 request.messages = turns.iter().filter_map(|turn| self.read_turn(turn)).collect();
-                Ok(Question::Sample(Box::new(request)))
+                let question = Question::Sample(Box::new(request));
+                question.fault().map_or(Ok(question), |why| Err(Error::invalid_params(why)))
             }
             ROOTS => Ok(Question::Roots),
             _ => Err(unknown_method(method)),
@@ -137,21 +142,44 @@ impl Codec {
     pub(crate) fn read_answer(&self, outcome: &Result<Json, Json>) -> Answer {
         match outcome {
             Ok(result) => Answer::read(result, self)
-                .unwrap_or_else(|| Answer::Failed("its response was not an answer".into())),
-            Err(error) => Answer::Failed(self.read_error(error, None).message().into()),
+                .unwrap_or_else(|| Answer::Failed(Error::failed("its response was not an answer"))),
+            Err(error) => {
+                let error = self.read_error(error, None);
+                Answer::Failed(Error::new(error.kind(), error.message()))
+            }
+        }
+    }
+
+    /// What an answer that was read from a response means, now that its question is known.
+    pub(crate) fn answer_to(&self, question: &Question, answer: Answer) -> Answer {
+        match answer {
+            Answer::Failed(error) if error.kind() == REJECTED && !question.is_elicitation() => {
+                Answer::Decline
+            }
+            answer => self.restore_answer(question, answer),
         }
     }
 }
 
 impl Replier {
-    /// A client's response to a question that came as a request.
-    pub(crate) fn answer(&self, answer: &Answer) -> Frame {
-        match answer {
-            Answer::Failed(why) => self.error(Error::internal(why)).frame,
-            answer => {
-                self.result(&Meta::default(), |out| write_answer(answer, self.codec, out)).frame
+    /// A client's response to a question that came as a request, from `task` if one asked it.
+    pub(crate) fn answer(&self, answer: Answer, is_elicitation: bool, task: Option<&str>) -> Frame {
+        let reply = match answer {
+            Answer::Failed(error) => self.error(error),
+            Answer::Decline | Answer::Cancel if !is_elicitation => {
+                self.error(Error::new(REJECTED, "The user rejected the request"))
             }
-        }
+            mut answer => {
+                // A sample has `_meta` of its own, and a result can have only one.
+                let mut meta = match &mut answer {
+                    Answer::Sample(sample) => std::mem::take(&mut sample.message.meta),
+                    _ => Meta::default(),
+                };
+                tasks::relate(&mut meta, task);
+                self.result(&meta, |out| write_answer(&answer, self.codec, out))
+            }
+        };
+        reply.frame
     }
 }
 

@@ -1,5 +1,7 @@
 //! Results and errors, written by servers and read by clients.
 
+use std::borrow::Cow;
+
 use http::StatusCode;
 
 use super::{
@@ -10,7 +12,7 @@ use super::{
 };
 use crate::model::{
     Cache, Capability, ClientCapabilities, Error, ErrorKind, Implementation, Json, Meta, Operation,
-    Outcome, Page, Question, ReadResult, Result, Task, ToolResult,
+    Outcome, Page, Question, ReadResult, Result, Task, ToolResult, quoted,
 };
 
 /// The last message of a request.
@@ -289,17 +291,23 @@ impl Codec {
         }
         let members = json.members();
         let get = |name: &str| members.iter().find(|(key, _)| key == name).map(|(_, it)| it);
-        let kind = get("resultType").filter(|_| self.era == Era::Modern).and_then(Json::text);
-        match (kind.as_deref(), get("task").filter(|_| self.era == Era::Legacy)) {
-            (Some("input_required"), _) => {
+        let is_call = matches!(operation, Operation::CallTool { .. });
+        match self.result_type(get("resultType")).as_deref() {
+            None | Some("complete") => {}
+            Some("input_required") if may_ask(operation) => {
                 let state = member(json, "requestState", self);
                 return Ok(Received::InputRequired { questions: self.read_questions(json), state });
             }
-            (Some("task"), _) => return Ok(Received::Task(Box::new(self.read_task(json)?))),
-            (_, Some(task)) if task.is_object() && self.task.has("taskId") => {
-                return Ok(Received::Task(Box::new(self.read_task(task)?)));
-            }
-            _ => {}
+            Some("task") if is_call => return Ok(Received::Task(Box::new(self.read_task(json)?))),
+            // An extension may have types of its own, and its caller gets the whole result.
+            Some(kind) if kind != "task" && matches!(operation, Operation::Extension { .. }) => {}
+            Some(kind) => return Err(invalid_type(kind, operation.method())),
+        }
+        if is_call
+            && self.has_task_result()
+            && let Some(task) = get("task").filter(|it| it.is_object())
+        {
+            return Ok(Received::Task(Box::new(self.read_task(task)?)));
         }
         let meta = self.read_result_meta(get("_meta"));
         Ok(Received::Outcome(match operation {
@@ -339,6 +347,19 @@ impl Codec {
         }))
     }
 
+    /// Refuses the result of a request that is no operation, if it is of a type that nobody knows.
+    pub(crate) fn check_result(&self, method: &str, json: &Json) -> Result<()> {
+        match self.result_type(json.member("resultType").as_ref()).as_deref() {
+            None | Some("complete" | "task") => Ok(()),
+            Some(kind) => Err(invalid_type(kind, method)),
+        }
+    }
+
+    fn result_type<'a>(&self, member: Option<&'a Json>) -> Option<Cow<'a, str>> {
+        let kind = member.filter(|it| self.era == Era::Modern && !it.is_null())?;
+        Some(kind.text().unwrap_or(kind.as_str().into()))
+    }
+
     /// A result's `_meta`, less what belongs to this one exchange.
     pub(super) fn read_result_meta(&self, meta: Option<&Json>) -> Meta {
         let mut kept = Meta::default();
@@ -368,4 +389,15 @@ impl Codec {
         }
         Page { next_cursor, cache, ..items.iter().filter_map(|it| shape.read(it, self)).collect() }
     }
+}
+
+fn may_ask(operation: &Operation) -> bool {
+    use Operation::*;
+    matches!(operation, CallTool { .. } | GetPrompt { .. } | ReadResource { .. } | Extension { .. })
+}
+
+fn invalid_type(kind: &str, method: &str) -> Error {
+    let message =
+        format!("The server's result has the type {}, which `{method}` cannot have", quoted(kind));
+    Error::new(ErrorKind::Transport, message)
 }

@@ -86,7 +86,10 @@ impl Codec {
             None => Ok(None),
             cursor => text("cursor", cursor).map(Some),
         };
-        let arguments = || params.arguments.map(|it| message.source.part(it)).unwrap_or_default();
+        let arguments = || match params.arguments {
+            Some(raw) if !holds_object(raw) => Err(not_an_object("arguments")),
+            raw => Ok(raw.map(|it| message.source.part(it)).unwrap_or_default()),
+        };
         let (name, uri) = (|| text("name", params.name), || text("uri", params.uri));
         let task = || text("taskId", params.task_id);
         let Some(known) = known else {
@@ -94,8 +97,8 @@ impl Codec {
             return Ok(Request::Operation(Operation::Extension { method, params }));
         };
         Ok(Request::Operation(match known {
-            Method::CallTool => Operation::CallTool { name: name()?, arguments: arguments() },
-            Method::GetPrompt => Operation::GetPrompt { name: name()?, arguments: arguments() },
+            Method::CallTool => Operation::CallTool { name: name()?, arguments: arguments()? },
+            Method::GetPrompt => Operation::GetPrompt { name: name()?, arguments: arguments()? },
             Method::ReadResource => Operation::ReadResource { uri: uri()? },
             Method::ListTools => Operation::ListTools { cursor: cursor()? },
             Method::ListPrompts => Operation::ListPrompts { cursor: cursor()? },
@@ -137,6 +140,9 @@ impl Codec {
             ..Extras::default()
         };
         if self.tasks == TaskDialect::Core {
+            if params.task.is_some_and(|task| !task.starts_with('{')) {
+                return Err(not_an_object("task"));
+            }
             extras.task = params.task.map(|task| member(&part(task), "ttl", self));
         }
         if self.era == Era::Modern {
@@ -315,6 +321,15 @@ pub(super) fn envelope(id: Option<&Id>, method: &str, params: impl FnOnce(&mut F
 
 pub(crate) fn unknown_method(method: &str) -> Error {
     Error::new(ErrorKind::UnknownMethod, format!("Method not found: {}", quoted(method)))
+}
+
+/// Whether `raw` is an object, or one sent as JSON text, as models do.
+fn holds_object(raw: &str) -> bool {
+    raw.starts_with('{') || unquote(raw).is_some_and(|text| text.trim_start().starts_with('{'))
+}
+
+fn not_an_object(name: &str) -> Error {
+    Error::invalid_params(format!("`params.{name}` must be an object"))
 }
 
 fn text(name: &str, raw: Option<&str>) -> Result<String> {

@@ -98,6 +98,11 @@ impl Served {
         self.codecs(Some(era)).find(|codec| codec.name == name)
     }
 
+    /// The revision whose clients take the MCP server's origin for its issuer, if it is served.
+    pub(crate) fn with_origin_as_issuer(self) -> Option<&'static Codec> {
+        self.codecs(None).find(|codec| codec.origin_is_issuer)
+    }
+
     pub(crate) fn names(self, era: Option<Era>) -> Vec<&'static str> {
         self.codecs(era).map(|codec| codec.name).collect()
     }

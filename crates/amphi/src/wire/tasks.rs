@@ -63,6 +63,20 @@ impl Codec {
         self.tasks == TaskDialect::Core
     }
 
+    /// The id of the task that `result` announces, where the request's progress token outlives it.
+    pub(crate) fn task_with_progress(&self, result: &Json) -> Option<String> {
+        member(&self.has_task_result().then(|| result.member("task"))??, "taskId", self)
+    }
+
+    /// The `_meta` of a message that is about `task`, if it is about one.
+    pub(super) fn write_related(&self, task: Option<&str>, out: &mut Frame) {
+        let mut meta = Meta::default();
+        relate(&mut meta, task);
+        if !meta.is_empty() {
+            meta.write(self, out.key("_meta"));
+        }
+    }
+
     pub(super) fn write_task(&self, task: &Task, out: &mut Frame) {
         let outcome = task.result.clone().map(|outcome| self.tool_outcome(outcome));
         // The two forms disagree on whether a tool's own failure fails its task.
@@ -143,7 +157,7 @@ impl Replier {
     pub(crate) fn task_result(&self, id: &str, outcome: Result<ToolResult>) -> Reply {
         match self.codec.tool_outcome(outcome) {
             Ok(mut result) => {
-                result.meta.0.extend(related(id).0);
+                relate(&mut result.meta, Some(id));
                 let codec = self.codec;
                 self.result(&result.meta, |out| {
                     codec.tool_result.write_members(&result, codec, out)
@@ -162,9 +176,12 @@ impl Replier {
     }
 }
 
-/// The `_meta` of a message that is about the task with this id.
-pub(super) fn related(id: &str) -> Meta {
-    Meta(vec![(RELATED.into(), Json::object([("taskId", Json::string(id))]))])
+/// Has `meta` name the task that its message is about, and no other.
+pub(super) fn relate(meta: &mut Meta, task: Option<&str>) {
+    match task {
+        Some(id) => meta.insert(RELATED, Json::object([("taskId", Json::string(id))])),
+        None => drop(meta.remove(RELATED)),
+    }
 }
 
 impl super::Message<'_> {

@@ -26,6 +26,7 @@ pub(super) static CODEC: Codec = Codec {
     batches: false,
     polling: false,
     version_header: false,
+    origin_is_issuer: false,
     completion_context: false,
     client_capabilities: &[CLIENT_CAPABILITIES, &[Capability::SamplingContext]],
 

@@ -12,6 +12,7 @@ pub(super) static CODEC: Codec = Codec {
     revision: Revision::V2025_03_26,
     name: "2025-03-26",
     batches: true,
+    origin_is_issuer: true,
     server_capabilities: shape!(ServerInfo, BEFORE.server_capabilities + {} + [COMPLETIONS]),
     tool: shape!(ToolInfo, BEFORE.tool + {} + [ANNOTATIONS]),
     content_types: &["text", "image", "resource", "audio"],

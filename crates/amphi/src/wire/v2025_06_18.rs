@@ -16,6 +16,7 @@ pub(super) static CODEC: Codec = Codec {
     name: "2025-06-18",
     batches: false,
     version_header: true,
+    origin_is_issuer: false,
     completion_context: true,
     client_capabilities: &[
         CLIENT_CAPABILITIES,

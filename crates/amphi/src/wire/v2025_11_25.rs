@@ -86,6 +86,9 @@ const TASKS: Field<ServerInfo> = Field {
         if json.member("list").is_some() {
             it.offers |= Offers::TASK_LIST;
         }
+        if json.member("cancel").is_some() {
+            it.offers |= Offers::TASK_CANCEL;
+        }
     },
 };
 

@@ -86,7 +86,7 @@ const EXTENSIONS: Field<ServerInfo> = Field {
     read: |it, json, codec| {
         it.extensions = Wire::read(json, codec).unwrap_or_default();
         if it.extensions.remove(tasks::EXTENSION).is_some() {
-            it.offers |= Offers::TASKS;
+            it.offers |= Offers::TASKS | Offers::TASK_CANCEL;
         }
     },
 };

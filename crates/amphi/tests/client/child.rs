@@ -48,6 +48,16 @@ async fn a_child_that_the_probe_harms_is_started_again_and_remembered() {
 }
 
 #[tokio::test]
+async fn a_modern_child_that_is_slow_to_start_is_probed_again() {
+    let folder = TempDir::new().unwrap();
+    let cases = r#"*server/discover*)
+        [ -z "$spoilt" ] && sleep 4.5; spoilt=1
+        say '"result":{"supportedVersions":["2026-07-28"]}';;"#;
+    let client = Client::connect(child(&folder, cases)).await.unwrap();
+    assert_eq!((client.revision(), starts(&folder).len()), (MODERN, 1));
+}
+
+#[tokio::test]
 async fn a_late_reply_to_the_probe_is_discarded() {
     let folder = TempDir::new().unwrap();
     let target = child(&folder, "*server/discover*) late=$id;;");

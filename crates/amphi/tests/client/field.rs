@@ -291,8 +291,7 @@ async fn a_missing_resource_is_one_error_whatever_carried_it() {
 
 #[tokio::test]
 async fn a_call_that_may_have_run_is_not_sent_again() {
-    let answers: [Answer; 3] =
-        [|_| status(502), |_| status(503), |_| events(": working\n\n".into())];
+    let answers: [Answer; 3] = [|_| status(502), |_| status(503), |_| events(": working\n\n")];
     for answer in answers {
         for revision in [LEGACY, MODERN] {
             let proxy = Proxy::answering("tools/call", answer).await;

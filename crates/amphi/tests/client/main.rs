@@ -9,4 +9,6 @@ mod check;
 mod child;
 mod field;
 mod oauth;
+mod protocol;
+mod questions;
 mod support;

@@ -25,6 +25,9 @@ struct State {
     issued: usize,
     refuses_tokens: bool,
     forgot_clients: bool,
+    /// The scope that a 401 names, and the one that the last login asked for.
+    needed: Option<&'static str>,
+    asked: Option<String>,
     /// Registrations and grants, each after its issuer.
     events: Vec<String>,
 }
@@ -63,6 +66,15 @@ impl Site {
 }
 
 impl State {
+    fn challenge(&self, sent: &Sent) -> Response {
+        let mut response = challenge(sent);
+        if let Some(scope) = self.needed {
+            let header = response.headers_mut().get_mut("www-authenticate").unwrap();
+            *header = format!(r#"{}, scope="{scope}""#, header.to_str().unwrap()).parse().unwrap();
+        }
+        response
+    }
+
     fn answer(&mut self, sent: &Sent) -> Option<Response> {
         let origin = &sent.origin;
         let query = sent.uri.query().unwrap_or(str::from_utf8(&sent.bytes).unwrap());
@@ -73,7 +85,7 @@ impl State {
                 let is_known =
                     sent.header("authorization").strip_prefix("Bearer ") == self.token.as_deref();
                 return (!is_known || self.token.is_none() || self.refuses_tokens)
-                    .then(|| challenge(sent));
+                    .then(|| self.challenge(sent));
             }
             ["metadata"] => {
                 let issuer = format!("{origin}/{}", self.issuer);
@@ -92,6 +104,7 @@ impl State {
                 json!({"client_id": format!("client-{name}")})
             }
             [_, "authorize"] => {
+                self.asked = given.get("scope").cloned();
                 let back = format!("{}?code=1&state={}", given["redirect_uri"], given["state"]);
                 return Some(Redirect::to(&back).into_response());
             }
@@ -129,6 +142,36 @@ async fn a_token_is_refreshed_once_for_all_callers_and_empties_the_cache() {
     assert_eq!(site.events(), ["a refresh_token"]);
     client.tools().await.unwrap();
     assert_eq!(site.proxy.count("tools/list"), 2);
+}
+
+#[tokio::test]
+async fn a_401_that_names_a_new_scope_leads_to_a_login_and_not_to_a_refresh() {
+    let site = Site::new().await;
+    site.expire(|it| it.needed = Some("read"));
+    let client = site.connect(&browser()).await.unwrap();
+    site.expire(|it| (it.needed, it.events) = (Some("write"), Vec::new()));
+    sum(&client).await.unwrap();
+    assert_eq!(site.events(), ["a authorization_code"]);
+    assert_eq!(site.state.lock().unwrap().asked.as_deref(), Some("read write"));
+    site.expire(|it| it.needed = Some("read"));
+    sum(&client).await.unwrap();
+    assert_eq!(site.events(), ["a refresh_token"]);
+}
+
+#[tokio::test]
+async fn a_server_without_metadata_is_taken_for_one_of_2025_03_26() {
+    let proxy = Proxy::new("", async |sent| match sent.uri.path() {
+        "/" => status(401),
+        _ => status(404),
+    })
+    .await;
+    let origin = proxy.url.trim_end_matches("/mcp");
+    let oauth = OAuth::client_credentials().client("machine", Some("secret".into()));
+    Client::builder().oauth(oauth).connect(&format!("{origin}/")).await.unwrap_err();
+    let sent = |path| proxy.log().into_iter().find(|it| it.uri.path() == path).unwrap();
+    assert!(sent("/.well-known/oauth-authorization-server").is(amphi::Revision::V2025_03_26));
+    let form = Url::parse(&format!("{origin}?{}", str::from_utf8(&sent("/token").bytes).unwrap()));
+    assert!(form.unwrap().query_pairs().any(|(name, it)| name == "resource" && it == origin));
 }
 
 #[tokio::test]

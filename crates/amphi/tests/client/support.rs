@@ -243,8 +243,8 @@ pub fn reply(status: u16, body: &Value) -> Response {
     (status, [("content-type", "application/json")], body.to_string()).into_response()
 }
 
-pub fn events(text: String) -> Response {
-    ([("content-type", "text/event-stream")], text).into_response()
+pub fn events(text: impl Into<Body>) -> Response {
+    ([("content-type", "text/event-stream")], text.into()).into_response()
 }
 
 /// A 401 that names the proxy's `/metadata`.

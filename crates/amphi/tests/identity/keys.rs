@@ -124,3 +124,24 @@ async fn a_server_starts_while_its_issuer_is_down_and_recovers() {
     skip(Duration::from_secs(1)).await;
     assert_eq!(status(&issuer, &raw, &issuer.key).await, 200);
 }
+
+#[tokio::test]
+async fn keys_and_algorithms_are_read_as_issuers_write_them() {
+    use base64::{Engine, prelude::*};
+
+    let (issuer, raw) = guarded(server()).await;
+    let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
+    let secret = jsonwebtoken::EncodingKey::from_ed_pem(pair.serialize_pem().as_bytes()).unwrap();
+    let edwards = Key { id: "edwards", algorithm: jsonwebtoken::Algorithm::EdDSA, secret };
+    let (point, rsa) = (BASE64_URL_SAFE_NO_PAD.encode(pair.public_key_raw()), Key::rsa("rsa"));
+    let modulus = BASE64_URL_SAFE_NO_PAD.decode(rsa.public()["n"].as_str().unwrap()).unwrap();
+    let signed = BASE64_URL_SAFE.encode([&[0], &modulus[..]].concat());
+    issuer.state().key_set = json!({"keys": [
+        {"kid": "edwards", "kty": "OKP", "crv": "Ed25519", "alg": "Ed25519", "x": point},
+        merged(rsa.public(), json!({"n": signed})),
+    ]});
+    for (key, name) in [(&edwards, "Ed25519"), (&edwards, "EdDSA"), (&rsa, "RS256")] {
+        let token = key.sign_with(json!({"alg": name}), &issuer.claims(&raw, json!({})));
+        assert_eq!(raw.bearing(&token).whoami().await.status, 200, "{name}");
+    }
+}

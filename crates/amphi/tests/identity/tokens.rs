@@ -42,6 +42,69 @@ async fn a_request_without_a_token_is_told_where_to_log_in() {
 }
 
 #[tokio::test]
+async fn a_client_of_2025_03_26_finds_the_issuer_at_the_servers_origin() {
+    let look = async |raw: Raw| {
+        raw.at(&raw.url.replace("/mcp", "/.well-known/oauth-authorization-server")).get().await
+    };
+    let issuer = TestIssuer::at("/crew", "/crew/.well-known/openid-configuration").await;
+    let raw = listen(server().auth(api_keys()).auth(issuer.verifier())).await;
+    for _ in 0..3 {
+        let found = look(raw.clone()).await;
+        assert_eq!(found.header("access-control-allow-origin"), "*");
+        let found = found.last().await;
+        assert_eq!(found, issuer.state().metadata);
+    }
+    assert_eq!(issuer.state().key_fetches, 1);
+
+    let newer = [amphi::Revision::V2025_06_18, amphi::Revision::V2026_07_28];
+    let own = issuer.url.replace("/crew", "");
+    for other in [
+        server().auth(issuer.verifier()).revisions(newer),
+        server().auth(Issuer::new(&own)).public_url(&format!("{own}/mcp")),
+        server().auth(api_keys()),
+    ] {
+        assert_eq!(look(listen(other).await).await.status, 404);
+    }
+    issuer.state().is_down = true;
+    assert_eq!(look(listen(server().auth(issuer.verifier())).await).await.status, 503);
+}
+
+#[tokio::test]
+async fn only_the_scheme_and_host_of_an_audience_may_differ_in_case() {
+    const PUBLIC: &str = "https://example.com/mcp";
+    let issuer = TestIssuer::start().await;
+    for verifier in [issuer.verifier(), issuer.verifier().audience(PUBLIC).audience("api://desk")] {
+        let raw = listen(server().public_url(PUBLIC).auth(verifier)).await;
+        for (audience, status) in [
+            ("HTTPS://Example.COM/mcp", 200),
+            ("https://example.com/MCP", 401),
+            ("api://DESK", 401),
+        ] {
+            let client = issuer.client(&raw, json!({"aud": audience}));
+            assert_eq!(client.whoami().await.status, status, "{audience}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_broad_scope_stands_for_those_that_it_implies() {
+    let server = server().require_scope("mcp").scope_implies("admin", ["mcp"]);
+    let server = server.scope_implies("root", ["admin", "owner"]).scope_implies("owner", ["root"]);
+    let (issuer, raw) = guarded(server).await;
+    for revision in [LEGACY, MODERN] {
+        let call = async |scope| {
+            issuer
+                .client(&raw, json!({"scope": scope}))
+                .speaking(revision, &tool("admin_only"))
+                .await
+        };
+        assert_eq!(call("owner").await.said().await, "ok");
+        call("mcp").await.assert_needs("mcp admin");
+    }
+    assert!(mistake(self::server().scope_implies("a", ["b c"])).await.contains("not one scope"));
+}
+
+#[tokio::test]
 async fn the_sender_of_a_large_body_gets_to_read_its_401() {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 

@@ -232,3 +232,48 @@ async fn a_session_ends_when_it_is_deleted() {
     }
     assert_eq!(raw.send("DELETE", "").await.status, 405);
 }
+
+#[tokio::test]
+async fn a_malformed_call_is_a_protocol_error_in_every_revision() {
+    let raw = listen(server(&Effects::default())).await;
+    for revision in Revision::ALL {
+        let send = async |message: Value| match revision.is_modern() {
+            true => raw.modern(&message).await,
+            false => raw.session(revision.as_str()).await.post(&message).await,
+        };
+        for arguments in [json!(5), json!([1, 2]), json!(true), json!("text")] {
+            assert_eq!(
+                send(call(1, "add", arguments)).await.failure().await.1,
+                -32602,
+                "{revision}"
+            );
+        }
+        assert_eq!(send(call(1, "add", json!(r#" {"a":1,"b":2}"#))).await.said().await, "3");
+    }
+    let task = request(1, "tools/call", json!({"name": "touch", "task": 5}));
+    assert_eq!(raw.session("2025-11-25").await.post(&task).await.failure().await, (200, -32602));
+}
+
+#[tokio::test]
+async fn a_server_with_nothing_to_complete_lacks_the_method() {
+    let raw = listen(Server::new("test", "1").tool(add)).await;
+    let params = json!({"ref": {"type": "ref/prompt", "name": "p"}, "argument": {"name": "a"}});
+    let complete = request(1, "completion/complete", params);
+    assert_eq!(
+        raw.session("2025-11-25").await.post(&complete).await.failure().await,
+        (200, -32601)
+    );
+    assert_eq!(raw.modern(&complete).await.failure().await, (404, -32601));
+}
+
+#[tokio::test]
+async fn a_server_at_its_limit_of_calls_still_shows_that_it_is_alive() {
+    let effects = Effects::default();
+    let raw = listen(server(&effects).limits(|limits| limits.calls = 1)).await;
+    let session = raw.session("2025-11-25").await;
+    let _sleeping = session.post(&call(1, "sleep", json!({"ms": 60_000}))).await;
+    effects.wait_for("sleeping").await;
+    assert_eq!(session.post(&call(2, "touch", json!({}))).await.status, 503);
+    assert_eq!(session.post(&request(3, "ping", json!({}))).await.result().await, json!({}));
+    assert_eq!(raw.modern(&request(4, "server/discover", json!({}))).await.status, 200);
+}

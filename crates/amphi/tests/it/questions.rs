@@ -417,6 +417,47 @@ async fn prompts_and_resources_can_ask_and_older_revisions_can_sample() {
 }
 
 #[tokio::test]
+async fn a_sample_that_is_rejected_or_fails_says_which() {
+    let relay = async |mut flow: Flow| -> Result<String> {
+        let question = Question::Sample(Box::new(SamplingRequest::new("Hi", 9)));
+        Ok(match flow.ask_all(Ask::relay(question)).await? {
+            Answer::Failed(error) => format!("{:?}", error.kind()),
+            other => format!("{other:?}"),
+        })
+    };
+    let server = TestServer::start(Server::new("test", "1").tool(Tool::new("relay", relay))).await;
+    let script = Script::default();
+    for client in server.unwrap().clients(script.client()).await.unwrap() {
+        let failure = Answer::Failed(Error::new(ErrorKind::InvalidParams, "Too long"));
+        for (answer, heard) in [(Answer::Decline, "Decline"), (failure, "InvalidParams")] {
+            script.answer(answer);
+            // A modern client has nothing to send back, so the call ends at its side.
+            let expected = if client.revision().is_modern() {
+                Err(ErrorKind::Declined)
+            } else {
+                Ok(heard.into())
+            };
+            let outcome = client.call("relay", ()).await;
+            assert_eq!(outcome.map(|it| it.text()).map_err(|it| it.kind()), expected);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_conversation_with_a_stray_tool_result_is_not_sent() {
+    let stray = async |mut flow: Flow| {
+        let result = amphi::Content::tool_output("a", amphi::ToolResult::default());
+        flow.sample(SamplingRequest::new(result, 9)).await.map(|it| it.text())
+    };
+    let script = Script::default();
+    for client in askable(Server::new("test", "1").tool(Tool::new("stray", stray)), &script).await {
+        let error = client.call("stray", ()).await.unwrap_err();
+        assert!(error.message().contains("is of no tool use"), "{error}");
+    }
+    assert!(script.asked().is_empty());
+}
+
+#[tokio::test]
 async fn accepting_a_url_is_not_finishing_there() {
     static LOOKS: AtomicU32 = AtomicU32::new(0);
     let script = Script::default();

@@ -193,6 +193,20 @@ async fn changes_to_a_task_are_pushed() {
 }
 
 #[tokio::test]
+async fn a_question_that_is_taken_back_names_its_task() {
+    let session = listen(with_jobs(&Effects::default())).await.session("2025-11-25").await;
+    let id = session.post(&as_task(plan(&["ask"]))).await.result().await["task"]["taskId"].clone();
+    let mut waiting = session.post(&about("tasks/result", &id)).await;
+    let question = waiting.message().await.unwrap();
+    session.post(&about("tasks/cancel", &id)).await.result().await;
+    let meta = json!({"io.modelcontextprotocol/related-task": {"taskId": id}});
+    assert_eq!(
+        waiting.message().await.unwrap()["params"],
+        json!({"requestId": question["id"], "_meta": meta})
+    );
+}
+
+#[tokio::test]
 async fn a_cancelled_task_says_what_really_happened() {
     let effects = Effects::default();
     let raw = listen(with_jobs(&effects).limits(|it| it.running_tasks = 1)).await;

@@ -168,7 +168,7 @@ pub(super) async fn auth_metadata(check: &Check, url: &str, report: &mut Report)
             entry.fail(error.to_string(), fix);
             continue;
         }
-        let named = net::issuer_metadata(&issuer)
+        let named = net::issuer_metadata(&issuer, <_>::default())
             .await
             .ok()
             .flatten()

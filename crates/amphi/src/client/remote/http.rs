@@ -127,9 +127,20 @@ impl Endpoint {
             _ => ErrorKind::Transport,
         };
         let said = error.map(|it| format!(": {}", codec.read_error(&it, None))).unwrap_or_default();
-        let data = Json::object([("status", Json::checked(status.as_str()))]);
-        Err(Error::new(kind, format!("HTTP {status}{said}")).with_data(data))
+        Err(with_status(Error::new(kind, format!("HTTP {status}{said}")), status))
     }
+}
+
+const STATUS: &str = "status";
+
+fn with_status(error: Error, status: StatusCode) -> Error {
+    let data = error.data().cloned().unwrap_or_default();
+    error.with_data(data.with_member(STATUS, Json::checked(status.as_str())))
+}
+
+/// The status with which a message was refused, if HTTP refused it.
+pub(super) fn status_of(error: &Error) -> Option<StatusCode> {
+    StatusCode::from_u16(error.data()?.member(STATUS)?.parse().ok()?).ok()
 }
 
 pub(super) struct Http {
@@ -140,7 +151,18 @@ pub(super) struct Http {
 
 struct Shared {
     endpoint: Arc<Endpoint>,
-    session: Mutex<Option<(HeaderValue, &'static Codec)>>,
+    session: Mutex<Option<Session>>,
+}
+
+struct Session {
+    id: HeaderValue,
+    codec: &'static Codec,
+    /// The server has said so, and only `initialize` may follow.
+    has_ended: bool,
+}
+
+fn session_ended() -> Error {
+    Error::new(ErrorKind::SessionEnded, "The session has ended")
 }
 
 impl Http {
@@ -153,7 +175,12 @@ impl Http {
 }
 
 impl Shared {
-    fn headers(&self, accept: &'static str, codec: &'static Codec, opens: bool) -> HeaderMap {
+    fn headers(
+        &self,
+        accept: &'static str,
+        codec: &'static Codec,
+        opens: bool,
+    ) -> Result<HeaderMap> {
         let mut headers = HeaderMap::with_capacity(8);
         headers.insert(ACCEPT, HeaderValue::from_static(accept));
         if codec.version_header && !opens {
@@ -162,18 +189,21 @@ impl Shared {
                 HeaderValue::from_static(codec.name),
             );
         }
-        if let Some((session, spoken)) =
+        if let Some(session) =
             self.session.lock().as_mut().filter(|_| !opens && codec.era == Era::Legacy)
         {
-            *spoken = codec;
-            headers.insert(const { HeaderName::from_static(headers::SESSION) }, session.clone());
+            if session.has_ended {
+                return Err(session_ended());
+            }
+            session.codec = codec;
+            headers.insert(const { HeaderName::from_static(headers::SESSION) }, session.id.clone());
         }
-        headers
+        Ok(headers)
     }
 
     async fn post(&self, Outgoing { frame, codec, id, request, tool }: Outgoing<'_>) -> Result<()> {
         let (endpoint, opens) = (&*self.endpoint, id.is_some() && request.is_none());
-        let mut headers = self.headers("application/json, text/event-stream", codec, opens);
+        let mut headers = self.headers("application/json, text/event-stream", codec, opens)?;
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         if let Some(request) = request.filter(|_| codec.era == Era::Modern) {
             headers::mirror(request, tool, &mut headers)?;
@@ -182,25 +212,25 @@ impl Shared {
         let response =
             endpoint.send(Method::POST, &endpoint.url, headers, frame.into_bytes()).await?;
         match response.status() {
-            StatusCode::NOT_FOUND if in_session => {
-                return Err(Error::new(ErrorKind::SessionEnded, "The session has ended"));
-            }
+            StatusCode::NOT_FOUND if in_session => return Err(session_ended()),
             status if !status.is_success() => {
                 let error = endpoint.error_object(response, codec).await?;
                 // Servers that follow the official examples answer a lost session so.
                 let why = error.member("message").unwrap_or_default().as_str().to_lowercase();
                 if in_session && status == StatusCode::BAD_REQUEST && why.contains("valid session")
                 {
-                    return Err(Error::new(ErrorKind::SessionEnded, "The session has ended"));
+                    return Err(session_ended());
                 }
-                let Some(id) = id else { return Err(codec.read_error(&error, None)) };
+                let Some(id) = id.filter(|_| !opens) else {
+                    return Err(with_status(codec.read_error(&error, None), status));
+                };
                 // What a code means depends on what was asked, which the request's sender knows.
                 endpoint.inbox.refuse(id, error);
                 return Ok(());
             }
             _ if opens => {
-                *self.session.lock() =
-                    response.headers().get(headers::SESSION).map(|it| (it.clone(), codec))
+                let id = response.headers().get(headers::SESSION).cloned();
+                *self.session.lock() = id.map(|id| Session { id, codec, has_ended: false });
             }
             _ => {}
         }
@@ -266,7 +296,10 @@ impl Shared {
 
     /// `None` if the server has no such stream; an error if it may have one later.
     async fn get(&self, codec: &'static Codec, events: &mut Events) -> Result<Option<Response>> {
-        let mut headers = self.headers("text/event-stream", codec, false);
+        let Ok(mut headers) = self.headers("text/event-stream", codec, false) else {
+            return Ok(None);
+        };
+        let sent_in = headers.get(headers::SESSION).cloned();
         events.resume();
         if let Some(id) = events.last_id.as_deref().and_then(|id| HeaderValue::from_bytes(id).ok())
         {
@@ -277,13 +310,22 @@ impl Shared {
         if response.status().is_server_error() {
             return Err(self.endpoint.refusal(response, codec).await);
         }
+        // Servers with no route for GET say 404 too, but they give no event ids to resume from.
+        if response.status() == StatusCode::NOT_FOUND
+            && events.last_id.is_some()
+            && let Some(session) = &mut *self.session.lock()
+        {
+            session.has_ended |= Some(&session.id) == sent_in.as_ref();
+        }
         Ok(Some(response).filter(|it| it.status().is_success() && is_stream(it)))
     }
 
     /// Tells the server that the session is over, if there is one.
     async fn end_session(&self) {
-        let Some((_, codec)) = self.session.lock().clone() else { return };
-        let (endpoint, headers) = (&self.endpoint, self.headers("*/*", codec, false));
+        let Some(codec) = self.session.lock().as_ref().map(|it| it.codec) else { return };
+        let (endpoint, Ok(headers)) = (&self.endpoint, self.headers("*/*", codec, false)) else {
+            return;
+        };
         self.session.lock().take();
         let delete = endpoint.send(Method::DELETE, &endpoint.url, headers, Bytes::new());
         tokio::time::timeout(Duration::from_secs(2), delete).await.ok();

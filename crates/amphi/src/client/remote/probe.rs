@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::{
     Target,
     child::Child,
-    http::{Endpoint, Http},
+    http::{Endpoint, Http, status_of},
     sse::Sse,
 };
 use crate::{
@@ -132,14 +132,20 @@ async fn probe(options: &Arc<Options>, target: &Target) -> Result<(Opening, Open
     }
     let reason =
         format!("the probe failed: {}", error.message().lines().next().unwrap_or_default());
-    let link = opening.link.clone();
-    let opened = open_legacy(opening, target, codec).await;
+    let opened = open_legacy(opening.clone(), target, codec).await;
+    // It may have been slow to start. A child that has answered since is awake, and needs no longer.
+    let patience = if is_child { SILENCE.min(options.timeout) } else { options.timeout };
+    if error.kind() == Timeout
+        && opened.as_ref().is_err_and(is_refusal)
+        && let Ok(opened) = opening.discover(modern, patience).await
+    {
+        return Ok((opening, opened, "the server answered a second probe".into()));
+    }
     // A child may hold a file or a port that the next one needs.
     if opened.is_err() {
-        link.close().await;
+        opening.link.close().await;
     }
     match opened {
-        // It was slow, and not silent.
         Err(refusal)
             if refusal.kind() == UnsupportedVersion
                 && common(&refusal).is_some_and(|it| it.era == Era::Modern) =>
@@ -185,14 +191,10 @@ pub(in crate::client) async fn open_legacy(
     target: &Target,
     codec: &'static Codec,
 ) -> Result<(Opening, Opened)> {
-    use ErrorKind::*;
+    use ErrorKind::{Forbidden, Unauthorized};
     let (refusal, url) = match (opening.initialize(codec).await, target) {
         (Ok(opened), _) => return Ok((opening, opened)),
-        (Err(error), Target::Url(url))
-            if matches!(error.kind(), InvalidRequest | UnknownMethod | Other(_)) =>
-        {
-            (error, url)
-        }
+        (Err(error), Target::Url(url)) if takes_no_post(&error) => (error, url),
         (Err(error), _) => return Err(error),
     };
     let (options, inbox) = (opening.options.clone(), Inbox::new(opening.options.clone()));
@@ -205,4 +207,13 @@ pub(in crate::client) async fn open_legacy(
     let opening = Opening { options, inbox, link: Arc::new(link) };
     let opened = opening.initialize(codec).await?;
     Ok((opening, opened))
+}
+
+/// Whether a refused `initialize` has a 4xx status, and no cause that another transport would share.
+fn takes_no_post(error: &Error) -> bool {
+    use ErrorKind::*;
+    let is_modern =
+        matches!(error.kind(), UnsupportedVersion | HeaderMismatch | MissingCapability(_));
+    let is_personal = matches!(error.kind(), Unauthorized | Forbidden | RateLimited);
+    status_of(error).is_some_and(|status| status.is_client_error()) && !is_modern && !is_personal
 }

@@ -8,11 +8,14 @@ use super::{
     endpoint::{Answered, Endpoint},
     guard, media,
 };
+use crate::model::Result;
 
 impl Endpoint {
-    pub(super) fn public_document(&self, request: &Parts) -> Option<Answered> {
+    pub(super) async fn public_document(&self, request: &Parts) -> Option<Answered> {
         let path = request.uri.path();
-        let metadata = self.gate.as_ref().and_then(|it| it.metadata(path, self.path.as_deref()));
+        let Ok(metadata) = self.auth_metadata(path).await else {
+            return Some(body::empty(StatusCode::SERVICE_UNAVAILABLE));
+        };
         let is_card = path
             .strip_suffix(card::SUFFIX)
             .is_some_and(|rest| self.path.as_ref().is_none_or(|own| own == rest));
@@ -43,6 +46,16 @@ impl Endpoint {
             }
         }
         Some(response)
+    }
+
+    async fn auth_metadata(&self, path: &str) -> Result<Option<String>> {
+        let Some(gate) = &self.gate else { return Ok(None) };
+        match gate.metadata(path, self.path.as_deref()) {
+            None if self.engine.served.with_origin_as_issuer().is_some() => {
+                gate.issuer_metadata(path).await
+            }
+            metadata => Ok(metadata),
+        }
     }
 
     fn card(&self, request: &Parts) -> Option<Answered> {

@@ -147,7 +147,7 @@ impl Endpoint {
         let allowed = self.guard.check_host(head.host);
         if parts.method != Method::POST
             && allowed.is_ok()
-            && let Some(response) = self.public_document(&parts)
+            && let Some(response) = Box::pin(self.public_document(&parts)).await
         {
             return Ok(response);
         }

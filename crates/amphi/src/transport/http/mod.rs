@@ -61,7 +61,8 @@ impl Server {
 
 impl HttpService {
     /// Where OAuth clients look for this endpoint's metadata, if it has auth. It is outside the
-    /// endpoint's own path, so route it to this service too.
+    /// endpoint's own path, so route it to this service too, and for clients of 2025-03-26
+    /// `/.well-known/oauth-authorization-server`.
     pub fn metadata_path(&self) -> Option<&str> {
         self.0.gate.as_ref().map(crate::auth::Gate::metadata_path)
     }

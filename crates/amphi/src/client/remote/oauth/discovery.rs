@@ -1,11 +1,13 @@
 //! From a server's refusal to the authorization server that issues its tokens.
 
+use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{StatusCode, Url};
 
 use super::refused;
 use crate::{
     model::{Json, Result},
     net,
+    wire::{Served, headers},
 };
 
 /// The parameters of a `WWW-Authenticate` header.
@@ -125,7 +127,12 @@ pub(super) async fn discover(
     let issuer = issuer
         .ok_or_else(|| refused("The server names no issuer that this client deals with".into()))?;
     reachable(server, &issuer)?;
-    let metadata = match (net::issuer_metadata(&issuer).await?, &described) {
+    let version = Served::default().with_origin_as_issuer().filter(|_| described.is_none());
+    let version = version.map(|codec| {
+        (HeaderName::from_static(headers::VERSION), HeaderValue::from_static(codec.name))
+    });
+    let published = net::issuer_metadata(&issuer, HeaderMap::from_iter(version)).await?;
+    let metadata = match (published, &described) {
         (Some(metadata), Some(_)) if text(&metadata, "issuer").as_ref() != Some(&issuer) => {
             return Err(refused(format!(
                 "The metadata of the issuer {issuer:?} names another issuer"
@@ -144,7 +151,7 @@ pub(super) async fn discover(
     let resource = described
         .as_ref()
         .and_then(|it| text(it, "resource"))
-        .unwrap_or(format!("{origin}{}", server.path()));
+        .unwrap_or(if server.path() == "/" { origin } else { origin + server.path() });
     Ok(Found {
         server: server.clone(),
         resource,

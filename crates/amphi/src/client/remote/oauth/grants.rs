@@ -294,6 +294,7 @@ fn granted(
 }
 
 fn assertion(client: &str, issuer: &str, pem: &str, algorithm: &str) -> Result<String> {
+    net::check_jwt_provider()?;
     let sign = || {
         let key = match algorithm.get(..2) {
             Some("ES") => EncodingKey::from_ec_pem(pem.as_bytes()),

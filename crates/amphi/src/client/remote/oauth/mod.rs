@@ -206,14 +206,17 @@ impl Authorizer {
         let old = kept.tokens.remove(&found.resource);
         let mut scopes = old.as_ref().map(|old| old.scopes.clone()).unwrap_or_default();
         let wanted = found.scopes(&challenge);
-        let lacks = forbidden && wanted.iter().any(|scope| !scopes.contains(scope));
+        // What a server lists may grow for other clients' sake; what it challenges for is needed.
+        let is_needed = forbidden || (challenge.get("scope").is_some() && !is_passive);
+        let lacks = is_needed && wanted.iter().any(|scope| !scopes.contains(scope));
         scopes.retain(|scope| !wanted.contains(scope));
         scopes.extend(wanted);
         let exchange = grants::Exchange { oauth: &self.oauth, found: &found };
         let mut tokens = match old {
             // Asking again for what has been asked for would end no differently.
             Some(_) if forbidden && !lacks => return Ok(false),
-            Some(_) if forbidden => None,
+            // A refresh cannot add a scope.
+            Some(_) if lacks => None,
             Some(old) if old.is_fresh() && old.header().as_ref() != used => Some(old),
             Some(old) => exchange.refresh(&mut kept, old).await?,
             None => None,

@@ -167,6 +167,23 @@ async fn each_notification_of_a_session_goes_to_one_stream_and_none_is_lost() {
 }
 
 #[tokio::test]
+async fn two_streams_of_a_session_share_no_ids_and_no_replay() {
+    let session = listen(server(&Effects::default())).await.session("2025-11-25").await;
+    let (mut older, mut newer) = (session.get().await, session.get().await);
+    let primed = [older.event().await, newer.event().await].map(|it| it.unwrap().id.unwrap());
+    assert_ne!(primed[0], primed[1]);
+    session.post(&touch()).await;
+    let sent = newer.event().await.unwrap();
+    drop((older, newer));
+
+    assert!(session.with("last-event-id", &primed[0]).get().await.is_quiet().await);
+    let mut resumed = session.with("last-event-id", &primed[1]).get().await;
+    let again = resumed.event().await.unwrap();
+    assert_eq!((again.id, again.data), (sent.id, sent.data));
+    assert!(resumed.is_quiet().await);
+}
+
+#[tokio::test]
 async fn only_2025_11_25_primes_and_releases_a_stream() {
     let raw = listen(server(&Effects::default())).await;
     let releasing = chatter(1, json!({"release": true, "token": 1}));

@@ -2,7 +2,9 @@
 
 use std::{
     collections::VecDeque,
+    fmt,
     future::poll_fn,
+    ops::Range,
     sync::Arc,
     task::{Context, Poll, Waker},
     time::Duration,
@@ -11,6 +13,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{body, endpoint::Answered, respond::GATHER};
@@ -30,8 +33,35 @@ pub(super) struct Replay {
     state: Mutex<State>,
 }
 
+/// Where an event was sent. Each GET of a session's own stream is a lane, which to its client is a
+/// stream of its own. A call's stream has only lane 0.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Place {
+    lane: u64,
+    pub(super) number: u64,
+}
+
+impl Place {
+    /// The stream that an event's id names, and the place on it.
+    pub(super) fn parse(id: &[u8]) -> Option<(&str, Self)> {
+        let (stream, place) = std::str::from_utf8(id).ok()?.trim().rsplit_once('.')?;
+        let (lane, number) = place.split_once('-').unwrap_or(("0", place));
+        Some((stream, Self { lane: lane.parse().ok()?, number: number.parse().ok()? }))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.lane {
+            0 => self.number.fmt(f),
+            lane => write!(f, "{lane}-{}", self.number),
+        }
+    }
+}
+
 struct State {
-    events: VecDeque<Bytes>,
+    /// Each with the lane that it was sent on, once it has been.
+    events: VecDeque<(Bytes, u64)>,
     size: usize,
     /// The numbers of the oldest event kept, and of the next to be sent. The first is 1.
     oldest: u64,
@@ -50,6 +80,9 @@ struct State {
 pub(super) struct Reader {
     replay: Arc<Replay>,
     serial: u64,
+    lane: u64,
+    /// The numbers among which are the events that its lane is to be sent again.
+    missed: Range<u64>,
     /// The id for a priming event that has not been sent.
     priming: Option<u64>,
     /// Dropped with the reader.
@@ -81,11 +114,24 @@ impl Replay {
         if let Some(after) = after {
             state.next = after.saturating_add(1).clamp(state.oldest, state.end());
         }
+        self.reader(&mut state, after.is_none())
+    }
+
+    /// Starts a lane, or goes on with one, which is first sent again what it was sent `after` that.
+    pub(super) fn read_lane(self: &Arc<Self>, after: Option<Place>) -> Reader {
+        let mut state = self.state.lock();
+        let mut reader = self.reader(&mut state, after.is_none());
+        reader.lane = after.map_or(reader.serial, |after| after.lane);
+        reader.missed = after.map_or(0..0, |after| after.number.saturating_add(1)..state.next);
+        reader
+    }
+
+    fn reader(self: &Arc<Self>, state: &mut State, is_new: bool) -> Reader {
         state.serial += 1;
         let serial = state.serial;
         state.readers.push((serial, None));
-        let priming = (self.polling && after.is_none()).then(|| state.next - 1);
-        Reader { replay: self.clone(), serial, priming, guard: None }
+        let priming = (self.polling && is_new).then(|| state.next - 1);
+        Reader { replay: self.clone(), serial, lane: 0, missed: 0..0, priming, guard: None }
     }
 
     /// Waits while a connection is open and has not taken what would have to be dropped. One that
@@ -112,14 +158,14 @@ impl Replay {
         let spare = |state: &State| state.readers.is_empty() || state.oldest < state.next;
         while state.is_full()
             && spare(&state)
-            && let Some(old) = state.events.pop_front()
+            && let Some((old, _)) = state.events.pop_front()
         {
             state.size -= old.len();
             state.oldest += 1;
             state.next = state.next.max(state.oldest);
         }
         state.size += message.len();
-        state.events.push_back(message);
+        state.events.push_back((message, 0));
         state.wake();
     }
 
@@ -148,18 +194,35 @@ impl Replay {
         state.readers.is_empty().then(|| state.unread_since.elapsed())
     }
 
-    /// What is kept after the event with this number, which now counts as sent.
-    pub(super) fn take_after(&self, after: u64) -> Vec<Bytes> {
-        let mut state = self.state.lock();
-        state.next = state.end();
-        let skipped = after.saturating_add(1).saturating_sub(state.oldest);
-        state.events.iter().skip(skipped as usize).cloned().collect()
+    /// What a lane that goes on `after` this would be sent at once, which now counts as sent.
+    pub(super) fn take_after(&self, after: Place) -> Vec<Bytes> {
+        let state = &mut *self.state.lock();
+        while state.send(after.lane).is_some() {}
+        let mut missed = after.number.saturating_add(1)..state.next;
+        std::iter::from_fn(|| Some(state.resend(after.lane, &mut missed)?.1)).collect()
     }
 }
 
 impl State {
     fn end(&self) -> u64 {
         self.oldest + self.events.len() as u64
+    }
+
+    /// The first event that has not been sent, and its number.
+    fn send(&mut self, lane: u64) -> Option<(u64, Bytes)> {
+        let (message, sent_on) = self.events.get_mut((self.next - self.oldest) as usize)?;
+        (*sent_on, self.next) = (lane, self.next + 1);
+        self.writer.take().into_iter().for_each(Waker::wake);
+        Some((self.next - 1, message.clone()))
+    }
+
+    /// The next of `numbers` that was sent on `lane`, and is still kept.
+    fn resend(&self, lane: u64, numbers: &mut Range<u64>) -> Option<(u64, Bytes)> {
+        numbers.start = numbers.start.max(self.oldest);
+        numbers.find_map(|number| {
+            let (message, sent_on) = self.events.get((number - self.oldest) as usize)?;
+            (*sent_on == lane).then(|| (number, message.clone()))
+        })
     }
 
     fn is_full(&self) -> bool {
@@ -187,12 +250,9 @@ impl Reader {
         if let Some((.., retry)) = state.release.take_if(is_due) {
             return Poll::Ready(Next::Release(retry));
         }
-        if let Some(message) =
-            state.events.get((state.next - state.oldest) as usize).filter(|_| is_last)
-        {
-            state.next += 1;
-            state.writer.take().into_iter().for_each(Waker::wake);
-            return Poll::Ready(Next::Message(state.next - 1, message.clone()));
+        let again = state.resend(self.lane, &mut self.missed);
+        if let Some((number, message)) = again.or_else(|| is_last.then(|| state.send(self.lane))?) {
+            return Poll::Ready(Next::Message(number, message));
         }
         match state.readers.iter_mut().rev().find(|(serial, _)| *serial == self.serial) {
             Some((_, waker)) if !state.ended => *waker = Some(task.waker().clone()),
@@ -213,13 +273,14 @@ impl Reader {
     }
 
     fn into_events(self) -> impl Stream<Item = Bytes> + Send {
-        let (replay, mut reader) = (self.replay.clone(), Some(self));
+        let (replay, lane, mut reader) = (self.replay.clone(), self.lane, Some(self));
         futures_util::stream::poll_fn(move |task| {
             let (mut events, stream) = (Vec::new(), replay.id.as_ref().map(|(_, stream)| stream));
             if let (Some(number), Some(stream)) =
                 (reader.as_mut().and_then(|it| it.priming.take()), stream)
             {
-                events = format!("id: {stream}.{number}\nretry: 1000\ndata: \n\n").into_bytes();
+                let place = Place { lane, number };
+                events = format!("id: {stream}.{place}\nretry: 1000\ndata: \n\n").into_bytes();
             }
             while let Some(reading) = reader.as_mut().filter(|_| events.len() < GATHER) {
                 match reading.poll_next(task) {
@@ -230,7 +291,7 @@ impl Reader {
                         match stream {
                             Some(stream) => body::write_event(
                                 &mut events,
-                                Some(format_args!("{stream}.{number}")),
+                                Some(format_args!("{stream}.{}", Place { lane, number })),
                                 data,
                             ),
                             None => body::write_event(&mut events, None, data),

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::{
     endpoint::{Answered, Endpoint},
-    replay::{Next, Replay},
+    replay::{Next, Place, Replay},
     sse::Posted,
 };
 use crate::{
@@ -63,7 +63,7 @@ pub(super) enum StreamSignal {
     Resume {
         session: SessionId,
         stream: String,
-        after: u64,
+        after: Place,
         to: String,
     },
     Relay {
@@ -170,10 +170,7 @@ impl Streams {
         caller: &Caller,
         last_event: Option<&[u8]>,
     ) -> Result<Answered> {
-        let last_event =
-            last_event.and_then(|id| std::str::from_utf8(id).ok()?.trim().rsplit_once('.'));
-        let last_event =
-            last_event.and_then(|(stream, number)| Some((stream, number.parse().ok()?)));
+        let last_event = last_event.and_then(Place::parse);
         let permit = Permit::take(&self.engine, true)?;
         let mut reader = match last_event {
             Some((stream, after)) if stream.contains(".c") => {
@@ -183,7 +180,7 @@ impl Streams {
                 let replay = self.own_stream(session, facts, caller)?;
                 let here = last_event
                     .filter(|(stream, _)| replay.id.as_ref().is_some_and(|it| it.1 == *stream));
-                let reader = replay.read(here.map(|(_, after)| after));
+                let reader = replay.read_lane(here.map(|(_, after)| after));
                 if let Some(bus) = self.engine.host.peers() {
                     bus.ask(None, &StreamSignal::Holds(session.id, true).wrap()?).await.ok();
                 }
@@ -211,10 +208,10 @@ impl Streams {
         self: &Arc<Self>,
         session: &Session,
         stream: &str,
-        after: u64,
+        after: Place,
     ) -> Result<super::replay::Reader> {
         if let Some(replay) = self.find(session.id, stream) {
-            return Ok(replay.read(Some(after)));
+            return Ok(replay.read(Some(after.number)));
         }
         let replay = self.add(Some(session.id), session.codec.polling);
         let reader = replay.read(None);
@@ -246,7 +243,7 @@ impl Streams {
         &self,
         session: SessionId,
         stream: &str,
-        after: u64,
+        after: Place,
         replay: &Replay,
     ) -> Result<bool> {
         let to = replay.id.as_ref().map(|(_, id)| id.clone()).unwrap_or_default();
@@ -266,7 +263,7 @@ impl Streams {
     async fn relay(
         self: Arc<Self>,
         replay: Arc<Replay>,
-        after: u64,
+        after: Place,
         replica: String,
         to: String,
     ) -> Result<()> {
@@ -286,7 +283,7 @@ impl Streams {
         if replay.id.as_ref().is_some_and(|(_, id)| !id.contains(".c")) {
             return send(replay.take_after(after), false).await.map(drop);
         }
-        let mut reader = replay.read(Some(after));
+        let mut reader = replay.read(Some(after.number));
         loop {
             let (mut messages, mut end) = (Vec::new(), false);
             poll_fn(|task| {

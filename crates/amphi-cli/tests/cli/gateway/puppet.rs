@@ -134,7 +134,7 @@ impl Heard {
         self.send(json!({"method": format!("notifications/{what}"), "params": params}));
     }
 
-    fn send(&self, mut message: Value) {
+    pub fn send(&self, mut message: Value) {
         message["jsonrpc"] = "2.0".into();
         self.output.send(message).unwrap();
     }

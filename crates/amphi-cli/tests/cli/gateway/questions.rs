@@ -163,3 +163,26 @@ async fn a_call_that_withdrew_its_question_counts_as_running_until_it_ends() {
     let retried = stage.client.call("p__asks", ()).round(vec![(key, Answer::Decline)], state);
     assert!(matches!(soon(retried).await, Ok(Started::Done(it)) if it.text() == "gave up"));
 }
+
+#[tokio::test]
+async fn a_sample_that_the_caller_cannot_or_will_not_give_has_its_code_upstream() {
+    let mut puppet = Puppet::new(json!({})).await;
+    let gateway = Gateway::new(json!({"p": puppet.entry})).await;
+    let builder = Client::builder().revision(Revision::V2025_11_25);
+    let builder = builder.on_question([Capability::Sampling], async |_| Answer::Decline);
+    let client = builder.connect(&gateway.url).await.unwrap();
+    let upstream = async {
+        let heard = puppet.hear("tools/call").await;
+        for (mut params, code) in [
+            (json!({"toolChoice": {"mode": "auto"}}), -32602),
+            (json!({"includeContext": "thisServer"}), -1),
+        ] {
+            (params["messages"], params["maxTokens"]) = (json!([]), json!(9));
+            heard.send(json!({"id": code, "method": "sampling/createMessage", "params": params}));
+            assert_eq!(puppet.hear("").await.message["error"]["code"], code);
+        }
+        heard.finish("done");
+    };
+    let (result, ()) = tokio::join!(client.call("p__asks", ()), upstream);
+    assert_eq!(result.unwrap().text(), "done");
+}

@@ -95,10 +95,17 @@ impl Client {
 
     /// Ends the subscriptions that no other listener needs.
     async fn unsubscribe(self, uris: Vec<String>) -> Result<()> {
+        let (inbox, terms) = (&self.0.inbox, Terms::default());
         for uri in uris {
-            let _turn = self.0.subscribing.lock().await;
-            if !self.0.inbox.hub.is_watched(&Change::Resource(uri.clone())) {
-                self.request(&Request::Unsubscribe(uri), &Terms::default()).await?;
+            let change = Change::Resource(uri.clone());
+            if inbox.hub.is_watched(&change) {
+                continue;
+            }
+            self.request(&Request::Unsubscribe(uri.clone()), &terms).await?;
+            // A listener that came meanwhile may have been served first, and so have been cut off.
+            if inbox.hub.is_watched(&change) {
+                self.request(&Request::Subscribe(uri), &terms).await?;
+                inbox.changed(&change);
             }
         }
         Ok(())
@@ -131,7 +138,6 @@ impl Client {
                     }
                     self.0.link.open_stream(codec).await;
                     for uri in self.subscribable(&interests) {
-                        let _turn = self.0.subscribing.lock().await;
                         self.request(&Request::Subscribe(uri.clone()), &Terms::default()).await?;
                     }
                     listening(codec.read_promised(&self.opened().greeting, &interests));

@@ -52,8 +52,6 @@ struct Inner {
     options: Arc<Options>,
     opened: RwLock<Arc<Opened>>,
     reopening: tokio::sync::Mutex<()>,
-    /// Keeps `resources/subscribe` and `resources/unsubscribe` in order.
-    subscribing: tokio::sync::Mutex<()>,
     /// The tools as last listed, which say what goes in headers, what runs as a task, and what
     /// comes out.
     tools: RwLock<Option<HashMap<String, Arc<Listed>>>>,

@@ -28,7 +28,7 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
                     Tree::Array(members) => check_batch(way, members, &answer),
                     _ => check_one(way, message, &answer),
                 }
-                let again = endpoint.post(respelled(message));
+                let again = endpoint.post(message.respelled());
                 assert_eq!(gist(&self::answer(&again)), gist(&answer), "{again:?} {reply:?}");
                 assert_eq!(again.status, reply.status);
             }
@@ -229,11 +229,6 @@ fn check_batch(way: Way, members: &[Tree], answer: &Tree) {
             _ => check_one(way, message, answer),
         }
     }
-}
-
-/// The same message in other bytes. The server takes `"2.0"` in that spelling alone.
-fn respelled(message: &Tree) -> String {
-    message.respelled().replace(&Tree::String("2.0".into()).respelled(), r#""2.0""#)
 }
 
 /// An answer less the words of its errors, which may quote the request as it was spelled.

@@ -70,7 +70,6 @@ fn check<'a>(parts: &[Part<'_>], mut values: impl Iterator<Item = &'a str>) {
         uri += part.literal;
         // An expression has a clear end if a delimiter follows it which no expansion holds.
         let next = parts.get(index + 1).filter(|_| index > 0);
-        is_clear &= next.is_none_or(|next| !part.runs_into(next));
         is_clear &= next.is_none_or(|next| {
             let delimiter = part.literal.chars().chain(next.prefix().chars()).next();
             delimiter.is_some_and(|delimiter| {
@@ -143,18 +142,6 @@ impl Part<'_> {
 
     fn is_reserved(&self) -> bool {
         ["+", "#"].contains(&self.operator)
-    }
-
-    /// Whether the matcher takes the expansion of `next` for more of this one's last value.
-    fn runs_into(&self, next: &Self) -> bool {
-        let stops = match self.operator {
-            "" | "+" => return false,
-            "." => "/?#.",
-            "/" | ";" => "/?#",
-            "?" | "&" => "#&",
-            _ => "",
-        };
-        self.literal.is_empty() && !stops.contains(next.prefix())
     }
 
     /// Whether `value` can be told from what is around it, once it is expanded.

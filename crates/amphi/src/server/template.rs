@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use regex::Regex;
 
 use crate::model::Json;
@@ -11,7 +11,7 @@ use crate::model::Json;
 pub(super) const MAX_URI: usize = 64 * 1024;
 
 pub(super) struct Template {
-    /// The text before, between and after the expressions.
+    /// The runs of text that a URI has as they are. The first, which may be empty, starts it.
     fixed: Vec<String>,
     expressions: Vec<Expression>,
     /// Has one group for each expression. Compiled when a URI first has the prefix.
@@ -33,30 +33,34 @@ struct Variable {
 impl Template {
     pub(super) fn parse(text: &str) -> Result<Self, String> {
         let mut parts = text.split('{');
-        let prefix = parts.next().unwrap_or_default();
-        let (mut pattern, mut fixed) = (String::from("(?s)^"), vec![prefix]);
+        // Each expression lies between two of these.
+        let mut literals = vec![parts.next().unwrap_or_default()];
         let mut expressions: Vec<Expression> = Vec::new();
         for part in parts {
             let (inner, after) =
                 part.split_once('}').ok_or("a `{` in its template is not closed")?;
             let expression = Expression::parse(inner)?;
-            // Parameters come in any order, so `{?a}{&b}` is read as `{?a,b}`.
-            match expressions.last_mut().filter(|_| fixed.last() == Some(&"")) {
-                Some(last) if expression.operator == Some('&') && last.is_query() => {
+            match expressions.last_mut().filter(|_| literals.last() == Some(&"")) {
+                Some(last) if last.goes_on_with(&expression) => {
                     last.variables.extend(expression.variables);
+                    literals.pop();
                 }
-                _ => {
-                    pattern += &expression.pattern();
-                    expressions.push(expression);
-                }
+                _ => expressions.push(expression),
             }
-            pattern += &regex::escape(after);
-            fixed.push(after);
+            literals.push(after);
         }
-        if fixed.iter().any(|text| text.contains('}')) {
+        if literals.iter().any(|text| text.contains('}')) {
             return Err("a `}` in its template closes nothing".into());
         }
-        let fixed = fixed.into_iter().map(String::from).collect();
+        let fixed = literals.iter().flat_map(|text| text.split(is_escaped));
+        let fixed: Vec<String> = fixed.map(String::from).collect();
+        let mut pattern = String::from("(?s)^") + &literal(&literals[0][fixed[0].len()..]);
+        for (index, expression) in expressions.iter().enumerate() {
+            let (before, after) = (literals[index], literals[index + 1]);
+            let next = expressions.get(index + 1).filter(|_| after.is_empty());
+            let yields = next.is_some_and(|next| !matches!(next.operator, None | Some('+')));
+            pattern += &(expression.pattern(!before.is_empty(), yields) + &literal(after));
+        }
         Ok(Self { fixed, expressions, pattern: pattern + "$", regex: OnceLock::new() })
     }
 
@@ -84,7 +88,7 @@ impl Template {
                 expression.read(group.as_str(), &mut found)?;
             }
         }
-        Some(Json::object(found))
+        Some(Json::object(found.into_iter().map(|(variable, value)| (&variable.name, value))))
     }
 }
 
@@ -108,25 +112,37 @@ impl Expression {
         matches!(self.operator, Some('?' | '&'))
     }
 
-    /// A pattern whose one group holds the expansion, less the operator's own character.
-    fn pattern(&self) -> String {
+    /// Parameters come in any order, so `{?a}{&b}` is read as `{?a,b}`, and `{;a}{;b}` as `{;a,b}`.
+    fn goes_on_with(&self, next: &Self) -> bool {
+        matches!(
+            (self.operator, next.operator),
+            (Some('?' | '&'), Some('&')) | (Some(';'), Some(';'))
+        )
+    }
+
+    /// A pattern whose one group holds the expansion, less the operator's own character. One that
+    /// `yields` leaves what it can to the expression after it.
+    fn pattern(&self, follows_text: bool, yields: bool) -> String {
         let more = match self.variables.iter().any(|variable| variable.explode) {
             true => "*?".into(),
             false => format!("{{0,{}}}", self.variables.len() - 1),
         };
+        let lazy = if yields { "?" } else { "" };
         match self.operator {
             None => "([^/?#]+?)".into(),
             Some('+') => "(.+?)".into(),
-            Some('#') => "(?:#(.*))?".into(),
-            Some('.') => format!(r"(?:\.([^/?#.]+(?:\.[^/?#.]+){more}))?"),
-            Some('/') => format!("(?:/([^/?#]+(?:/[^/?#]+){more}))?"),
-            Some(';') => "(?:;([^/?#]*))?".into(),
-            Some('?') => r"(?:\?([^#]*))?".into(),
-            Some(_) => "(?:&([^#]*))?".into(),
+            Some('#') => format!("(?:#(.*{lazy}))?"),
+            // A dot too many belongs to the expression before, if there is one.
+            Some('.') if follows_text && !yields => r"(?:\.([^/?#]+))?".into(),
+            Some('.') => format!(r"(?:\.([^/?#.]+{lazy}(?:\.[^/?#.]+{lazy}){more}))?"),
+            Some('/') => format!("(?:/([^/?#]+{lazy}(?:/[^/?#]+{lazy}){more}))?"),
+            Some(';') => format!("(?:;([^/?#]*{lazy}))?"),
+            Some('?') => format!(r"(?:\?([^#]*{lazy}))?"),
+            Some(_) => format!("(?:&([^#]*{lazy}))?"),
         }
     }
 
-    fn read<'a>(&'a self, text: &str, found: &mut Vec<(&'a str, Json)>) -> Option<()> {
+    fn read<'a>(&'a self, text: &str, found: &mut Vec<(&'a Variable, Json)>) -> Option<()> {
         let separator = match self.operator {
             Some(separator @ ('.' | '/' | ';')) => separator,
             Some('?' | '&') => '&',
@@ -160,12 +176,42 @@ impl Expression {
                 1 => values.pop()?,
                 _ => return None,
             };
-            match found.iter().find(|(name, _)| *name == variable.name) {
-                Some((_, earlier)) if *earlier != value => return None,
-                Some(_) => {}
-                None => found.push((&variable.name, value)),
+            match found.iter_mut().find(|(earlier, _)| earlier.name == variable.name) {
+                Some((_, earlier)) if variable.shows(earlier, &value) => {}
+                Some(earlier) if earlier.0.shows(&value, &earlier.1) => {
+                    *earlier = (variable, value)
+                }
+                Some(_) => return None,
+                None => found.push((variable, value)),
             }
         }
         Some(())
     }
+}
+
+impl Variable {
+    /// Whether, with the value `whole`, it expands to `shown`.
+    fn shows(&self, whole: &Json, shown: &Json) -> bool {
+        match (self.max_length, whole.text().zip(shown.text())) {
+            (Some(most), Some((whole, shown))) => whole.chars().take(most).eq(shown.chars()),
+            _ => whole == shown,
+        }
+    }
+}
+
+/// Whether expansion percent-encodes this character of a template's own text.
+fn is_escaped(character: char) -> bool {
+    character == ' ' || !character.is_ascii()
+}
+
+/// A pattern for a template's own text, as it is written or as it expands.
+fn literal(text: &str) -> String {
+    let pattern = |character: char| {
+        let text = character.to_string();
+        match is_escaped(character) {
+            true => format!("(?:{text}|(?i-u:{}))", utf8_percent_encode(&text, NON_ALPHANUMERIC)),
+            false => regex::escape(&text),
+        }
+    };
+    text.chars().map(pattern).collect()
 }

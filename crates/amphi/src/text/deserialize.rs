@@ -10,7 +10,10 @@ use super::{Children, Node};
 macro_rules! left_to_serde_json {
     ($($method:ident($($argument:ident: $type:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value> {
-            serde_json::Deserializer::from_str(self.raw()).$method($($argument,)* visitor)
+            let mut reader = serde_json::Deserializer::from_str(self.raw());
+            let value = reader.$method($($argument,)* visitor)?;
+            // Its reader of 128-bit integers stops at a fraction or an exponent.
+            reader.end().map(|()| value)
         }
     )*};
 }

@@ -371,3 +371,21 @@ async fn a_length_counts_characters_however_they_are_spelled() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_wide_integer_is_read_to_its_end() {
+    /// Returns the number.
+    #[amphi::tool]
+    async fn wide(n: i128) -> i128 {
+        n
+    }
+    for client in clients(Server::new("test", "1").tool(wide)).await {
+        for (given, read) in
+            [("1e3", Some("1000")), ("7.0", Some("7")), ("18446744073709551616.1", None)]
+        {
+            let arguments: Json = format!(r#"{{"n":{given}}}"#).parse().unwrap();
+            let result = client.call("wide", arguments).await.ok();
+            assert_eq!(result.map(|it| it.text()).as_deref(), read, "{given}");
+        }
+    }
+}

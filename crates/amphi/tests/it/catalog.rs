@@ -87,6 +87,16 @@ async fn templates_of_every_level_match() {
         ("a://{x:2}", "a://abc", None),
         ("a://{x}/{x}", "a://1/2", None),
         ("a://(.*)/{x}", "a://b/1", None),
+        ("a://r{/x}{.y}", "a://r/b.txt", Some(json!({"x": "b", "y": "txt"}))),
+        ("a://r{/x}{;y}", "a://r/bc;y=1", Some(json!({"x": "bc", "y": "1"}))),
+        ("a://r{;x}{;y}", "a://r;x=1;y=2", Some(json!({"x": "1", "y": "2"}))),
+        ("a://r{?x}{/y}", "a://r?x=12/3", Some(json!({"x": "12", "y": "3"}))),
+        ("a://r{/x}{+y}", "a://r/bc/d", Some(json!({"x": "bc", "y": "/d"}))),
+        ("a://f{.kind}", "a://f.tar.gz", Some(json!({"kind": "tar.gz"}))),
+        ("a://r{/x:1,x}", "a://r/b/bcd", Some(json!({"x": "bcd"}))),
+        ("a://r{/x:1,x}", "a://r/c/bcd", None),
+        ("a://café/{x}", "a://caf%C3%a9/1", Some(json!({"x": "1"}))),
+        ("a://{x}/café", "a://1/café", Some(json!({"x": "1"}))),
     ];
     for (template, uri, expected) in cases {
         let resource = Resource::new(template, "r", async |variables: Json| variables.to_string());

@@ -8,6 +8,7 @@ mod contract;
 mod lease;
 mod location;
 mod memory;
+mod once;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod seal;
@@ -25,6 +26,7 @@ pub(crate) use bus::{Bus, Heard};
 use bytes::Bytes;
 pub(crate) use lease::{LEASE, Lease};
 pub(crate) use location::Location;
+pub(crate) use once::Fate;
 pub(crate) use seal::{Keys, Purpose};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};

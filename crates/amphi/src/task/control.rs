@@ -14,7 +14,7 @@ use crate::{
     flow::Entry,
     model::{Answer, Error, ErrorKind, Json, Principal, Result, Task, TaskStatus, ToolResult},
     server::Context,
-    store::{self, Action, Due, Effect, Purpose, Record, Row, Scan, Space, Write},
+    store::{self, Action, Due, Effect, Fate, Purpose, Record, Row, Scan, Space, Write},
 };
 
 const PAGE: usize = 100;
@@ -91,10 +91,10 @@ impl Tasks {
             let row = Row { owner, ..state.finish(status, Some(result))? };
             let fate =
                 store.write_once(Write::new(Space::Task, &id, Action::Insert(row)), keep).await?;
-            if fate.is_unknown() {
+            if fate == Fate::Unknown {
                 return Err(unconfirmed(&id));
             }
-            if !fate.is_refused() {
+            if fate != Fate::Refused {
                 transition(&self.host, cx.source(), &id, &state);
             }
             return Ok(view);
@@ -129,16 +129,16 @@ impl Tasks {
         };
         let write = Write::new(Space::Task, &id, Action::Insert(row)).and(notes?).and([note]);
         let fate = store.write_once(write, keep).await?;
-        if fate.is_unknown() {
+        if fate == Fate::Unknown {
             return Err(unconfirmed(&id));
         }
-        if fate.is_refused() {
+        if fate == Fate::Refused {
             // The task exists, which matters more than how far it has come.
             return Ok(self.get(principal, &id).await.unwrap_or(view));
         }
         transition(&self.host, cx.source(), &id, &state);
         // After an unconfirmed write the claim may have run out, so the task is left to a worker.
-        match slot.filter(|_| fate.is_written()) {
+        match slot.filter(|_| fate == Fate::Written) {
             Some(slot) => self.spawn(store, record, Some((input, entries)), slot),
             None => self.wake.notify_one(),
         }

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     model::{Error, ErrorKind, Result, ToolResult},
     server::{Context, IntoToolResult},
-    store::{self, Action, Record, Row, Space, Write},
+    store::{self, Action, Fate, Record, Row, Space, Write},
 };
 
 /// An unguessable id for a stored `T`, which one tool returns and another takes as an argument.
@@ -77,8 +77,8 @@ impl<T: Serialize + DeserializeOwned + JsonSchema> Handle<T> {
     pub async fn delete(self, cx: &Context) -> Result<()> {
         let write = Write::new(Space::Handle, self.key(cx), Action::Delete);
         match cx.host().store().await?.write_once(write, Duration::MAX).await? {
-            fate if fate.is_refused() => Err(unknown()),
-            fate if fate.is_unknown() => Err(unconfirmed()),
+            Fate::Refused => Err(unknown()),
+            Fate::Unknown => Err(unconfirmed()),
             _ => Ok(()),
         }
     }
@@ -95,10 +95,10 @@ impl<T: Serialize + DeserializeOwned + JsonSchema> Handle<T> {
             let action = Action::Update(record.version, row(cx, mark, &value)?);
             let write = Write::new(Space::Handle, record.key, action);
             let fate = cx.host().store().await?.write_once(write, Duration::MAX).await?;
-            if fate.is_written() {
+            if fate == Fate::Written {
                 return Ok(value);
             }
-            if fate.is_refused() {
+            if fate == Fate::Refused {
                 continue;
             }
             // The write went unconfirmed. Only the very next version shows whether it was made.

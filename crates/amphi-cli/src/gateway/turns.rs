@@ -8,6 +8,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -16,7 +17,7 @@ use amphi::{
     Error,
     model::{Answer, Question, Root},
 };
-use tokio::sync::{Mutex, OwnedMutexGuard, watch};
+use tokio::sync::{Mutex, OwnedMutexGuard, broadcast, mpsc, watch};
 
 use super::events::Events;
 
@@ -29,9 +30,14 @@ const SETTLING: Duration = Duration::from_secs(2);
 /// How many tools' habits are remembered, and how many tasks that nobody waits for.
 const MAX_KNOWN: usize = 4096;
 
+/// As many questions as a client has open at once.
+const MAX_ROLL_CALLS: usize = 256;
+
 pub struct Turns {
     turn: Arc<Mutex<()>>,
     state: watch::Sender<State>,
+    /// Each question that is still open drops what is sent here.
+    roll_calls: broadcast::Sender<mpsc::Sender<()>>,
     habits: Arc<Habits>,
     roots: Vec<Root>,
 }
@@ -90,7 +96,9 @@ pub enum Ending {
 
 impl Turns {
     pub fn new(roots: Vec<Root>, habits: Arc<Habits>) -> Arc<Self> {
-        Arc::new(Self { turn: Arc::default(), state: watch::Sender::default(), habits, roots })
+        let ((turn, state), roll_calls) =
+            (Default::default(), broadcast::Sender::new(MAX_ROLL_CALLS));
+        Arc::new(Self { turn, state, roll_calls, habits, roots })
     }
 
     /// Waits until a call of `name` may be sent. `None` if it is likely to ask, and its question
@@ -136,8 +144,20 @@ impl Turns {
         };
         self.habits.learn(name, if is_roots { Habit::AsksForRoots } else { Habit::Asks });
         self.change(id, |call| call.has_withdrawn = false);
+        let mut roll_calls = self.roll_calls.subscribe();
+        let attend = pin!(async {
+            loop {
+                let _present = roll_calls.recv().await;
+                // What has been withdrawn is not polled again.
+                tokio::task::yield_now().await;
+            }
+        });
+        // Declared last, so that a withdrawal is noted before it ends a roll call.
         let mut withdrawn = Withdrawn(&self, Some(id));
-        let answer = events.ask(question).await;
+        let answer = tokio::select! {
+            answer = events.ask(question) => answer,
+            never = attend => never,
+        };
         withdrawn.1 = None;
         answer
     }
@@ -145,11 +165,15 @@ impl Turns {
     /// The one call that a question which has just come can be from, once the others have finished.
     async fn owner(&self) -> Option<(u64, String, Events)> {
         let (_held, mut changes) = (Held::new(self), self.state.subscribe());
-        let (suspects, mishaps, was_in_doubt) = {
+        let (mut suspects, mishaps, was_in_doubt) = {
             let state = self.state.borrow();
             let calls = state.calls.iter().filter(|it| it.1.runs() || state.calls.len() == 1);
             (calls.map(|(id, _)| *id).collect::<Vec<_>>(), state.mishaps, state.is_in_doubt())
         };
+        self.call_roll().await;
+        let late = |it: &(&u64, &Call)| it.1.has_withdrawn && !suspects.contains(it.0);
+        let late: Vec<_> = self.state.borrow().calls.iter().filter(late).map(|it| *it.0).collect();
+        suspects.extend(late);
         let is_in_doubt = |state: &State| was_in_doubt || state.mishaps != mishaps;
         let is_decided = |state: &State| is_in_doubt(state) || state.among(&suspects).count() <= 1;
         tokio::time::timeout(HOLD, async { drop(changes.wait_for(is_decided).await) }).await.ok();
@@ -163,6 +187,14 @@ impl Turns {
                 None
             }
         }
+    }
+
+    /// Waits until all withdrawals that came before now have been noted. Each is the drop of a
+    /// task, which the runtime may get to after a question that came later.
+    async fn call_roll(&self) {
+        let (call, mut absent) = mpsc::channel(1);
+        drop(self.roll_calls.send(call));
+        absent.recv().await;
     }
 
     /// Whether, after a short wait, all that runs in the process is accounted for.

@@ -148,9 +148,9 @@ async fn a_call_that_withdrew_its_question_counts_as_running_until_it_ends() {
     heard.finish("done");
     soon(call).await.unwrap().unwrap();
     let (parked, key, state) = stage.park().await;
-    parked.notify("cancelled", json!({"requestId": "Still there?"}));
 
     let (call, heard) = stage.call("quiet").await;
+    parked.notify("cancelled", json!({"requestId": "Still there?"}));
     parked.ask("Delete it all?");
     // Time for the question to reach the wrong caller, if it were to.
     tokio::time::sleep(Duration::from_millis(200)).await;

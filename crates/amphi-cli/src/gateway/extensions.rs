@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use amphi::{Client, Context, Error, ErrorKind, Extension, Json, Result, json, skills};
+use amphi::{App, Client, Context, Error, ErrorKind, Extension, Json, Result, json, skills};
 use futures_util::StreamExt;
 
 use super::{
@@ -10,8 +10,6 @@ use super::{
     source::Source,
     upstream::Upstream,
 };
-
-const APPS: &str = "io.modelcontextprotocol/ui";
 
 /// Declares those of an upstream's extensions that cross, and says whether it has skills.
 pub async fn declare(upstream: &Upstream, client: &Client) -> bool {
@@ -23,8 +21,10 @@ pub async fn declare(upstream: &Upstream, client: &Client) -> bool {
             upstream.log.note(format!("its resources cannot be searched for extensions: {error}"));
             Vec::new()
         });
-        if listed.iter().any(|it| it.uri.starts_with("ui://")) && theirs.get(APPS).is_none() {
-            theirs.insert(APPS, json!({}));
+        if listed.iter().any(|it| it.uri.starts_with("ui://"))
+            && theirs.get(App::EXTENSION).is_none()
+        {
+            theirs.insert(App::EXTENSION, json!({}));
         }
         if listed.iter().any(|it| it.uri.ends_with("/SKILL.md"))
             && theirs.get(skills::EXTENSION).is_none()
@@ -33,7 +33,9 @@ pub async fn declare(upstream: &Upstream, client: &Client) -> bool {
             theirs.insert(skills::EXTENSION, json!({}));
         }
     }
-    for (name, settings) in theirs.iter().filter(|it| [APPS, skills::EXTENSION].contains(&it.0)) {
+    for (name, settings) in
+        theirs.iter().filter(|it| [App::EXTENSION, skills::EXTENSION].contains(&it.0))
+    {
         upstream.catalog.declare_extension(name, settings.clone());
     }
     theirs.get(skills::EXTENSION).is_some()

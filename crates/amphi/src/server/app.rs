@@ -47,6 +47,9 @@ pub enum AppPermission {
 }
 
 impl App {
+    /// The name of the extension.
+    pub const EXTENSION: &str = crate::model::APPS;
+
     /// The page `html`, at a URI that starts with `ui://`.
     pub fn new(uri: impl Into<String>, html: impl Into<Arc<str>>) -> Self {
         Self { uri: uri.into(), html: html.into(), settings: json!({}) }

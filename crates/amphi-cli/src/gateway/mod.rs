@@ -70,7 +70,7 @@ impl Serve {
         self.refuse_exposure().await?;
         let (definitions, identity) = match &self.config {
             Some(path) => {
-                (reload::load(path).await?, std::path::absolute(path)?.display().to_string())
+                (config::load(path).await?, std::path::absolute(path)?.display().to_string())
             }
             None => {
                 let words = [self.target.as_slice(), &self.command].concat();

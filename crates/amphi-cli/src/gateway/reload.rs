@@ -1,38 +1,15 @@
-//! Reads the config file, and follows its changes.
+//! Follows the changes of the config file.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use amphi::Result;
 
 use super::{
     LISTS,
-    config::{self, Definition, Place},
+    config::{self, Definition},
     log,
     provider::Gateway,
 };
-use crate::mistake;
-
-/// The servers of a file, each of which the system could start.
-pub async fn load(path: &Path) -> Result<Vec<Definition>> {
-    let definitions = config::load(path).await?;
-    for Definition { name, place, .. } in &definitions {
-        if let Some(field) = field_with_nul(place) {
-            let why = "it holds a NUL character, which no program can be given";
-            return Err(mistake(format!("{}: server {name:?}: `{field}`: {why}", path.display())));
-        }
-    }
-    Ok(definitions)
-}
-
-fn field_with_nul(place: &Place) -> Option<String> {
-    let Place::Child { words, env, folder } = place else { return None };
-    let word = words.iter().position(|word| word.contains('\0'));
-    let variable = env.iter().find(|(name, value)| name.contains('\0') || value.contains('\0'));
-    let folder = folder.as_ref().filter(|it| it.to_string_lossy().contains('\0'));
-    (word.map(|index| if index == 0 { "command" } else { "args" }.into()))
-        .or(variable.map(|(name, _)| format!("env.{}", name.escape_debug())))
-        .or(folder.map(|_| "cwd".into()))
-}
 
 pub struct Follower {
     path: PathBuf,
@@ -56,7 +33,7 @@ impl Follower {
         if self.is_applied && stands_alone && text == self.text {
             return;
         }
-        let loaded = load(&self.path).await;
+        let loaded = config::load(&self.path).await;
         self.text = text;
         if self.loaded.as_ref() != Some(&loaded) {
             (self.loaded, self.is_applied) = (Some(loaded), false);

@@ -63,6 +63,7 @@ async fn an_error_names_the_file_the_server_and_the_field() {
         ("{}", "neither"),
         (r#"{"command": "''"}"#, "must name a program"),
         (r#"{"command": "x", "args": ["\u0000"]}"#, "no NUL"),
+        (r#"{"command": "x", "cwd": "\u0000"}"#, "no NUL"),
         (r#"{"command": "x", "env": {"KEY=secret": ""}}"#, r#""KEY" needs a name with no `=`"#),
         (r#"{"command": "x", "env": {"KEY": "\u0000"}}"#, "no NUL"),
         (r#"{"command": "x", "args": ["${UNSET:-${PATH}}"]}"#, "cannot hold another"),

@@ -110,7 +110,11 @@ impl Entry<'_> {
             env.extend(environment(&name).ok().map(|value| (name, value)));
         }
         env.extend(self.pairs("env")?);
-        let folder = self.text("cwd")?.map(|it| self.variables.workspace.join(it));
+        let folder = self.text("cwd")?;
+        if folder.as_ref().is_some_and(|it| it.contains('\0')) {
+            return Err("`cwd` must name a folder, with no NUL in it".into());
+        }
+        let folder = folder.map(|it| self.variables.workspace.join(it));
         if words[0].is_empty() || words.iter().any(|word| word.contains('\0')) {
             return Err("`command` must name a program, with no NUL in it or in `args`".into());
         }

@@ -9,7 +9,7 @@ use super::{
     puppet::{Gateway, Puppet},
     soon,
 };
-use crate::{amphi, command};
+use crate::command;
 
 #[tokio::test]
 async fn a_signal_while_the_upstream_starts_stops_both() {
@@ -25,24 +25,6 @@ async fn a_signal_while_the_upstream_starts_stops_both() {
         tokio::process::Command::new("sh").args(["-c", &kill]).status().await.unwrap();
         assert_eq!(soon(gateway.wait()).await.unwrap().code(), Some(0), "{signal}");
         assert_eq!(puppet.hear("exit").await.process, opening.process);
-    }
-}
-
-#[tokio::test]
-async fn a_nul_for_a_child_is_a_mistake_in_the_config() {
-    let cases = [
-        (json!({"command": "x", "env": {"KEY": "a\0b"}}), "`env.KEY`"),
-        (json!({"command": "x", "args": ["a\0"]}), "`args`"),
-        (json!({"command": "x\0", "args": []}), "`command`"),
-        (json!({"command": "x", "cwd": "\0"}), "`cwd`"),
-    ];
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("mcp.json");
-    for (entry, field) in cases {
-        std::fs::write(&path, json!({"mcpServers": {"ours": entry}}).to_string()).unwrap();
-        let (code, _, errors) = amphi(&["serve", "--config", path.to_str().unwrap()]).await;
-        let says = [r#"mcp.json: server "ours""#, field, "NUL"].map(|it| errors.contains(it));
-        assert_eq!((code, says), (2, [true; 3]), "{errors}");
     }
 }
 

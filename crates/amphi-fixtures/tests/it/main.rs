@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod crashes;
+mod descriptors;
 mod process;
 #[path = "../../../amphi/tests/it/support/raw.rs"]
 mod raw;

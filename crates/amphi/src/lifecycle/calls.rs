@@ -25,8 +25,10 @@ type Key = (SessionId, String, u64);
 pub(crate) struct Calls {
     calls: AtomicUsize,
     streams: AtomicUsize,
-    /// How many of the streams are sessions' feeds, which run within another stream or none.
+    /// How many of the streams are sessions' feeds, which clients do not hold open themselves.
     pub(super) feeds: AtomicUsize,
+    /// The streams that carry a feed, and share its place.
+    carriers: AtomicUsize,
     serial: AtomicU64,
     /// Only calls that did not finish at once are here.
     pending: Mutex<BTreeMap<Key, Context>>,
@@ -36,6 +38,7 @@ pub(crate) struct Calls {
 pub(crate) struct Permit {
     pub(super) engine: Arc<Engine>,
     pub(super) is_stream: bool,
+    is_carrier: bool,
     tracked: Option<Box<Key>>,
 }
 
@@ -49,7 +52,8 @@ impl Calls {
     #[cfg(feature = "http")]
     pub(crate) fn gauges(&self) -> (usize, usize) {
         let (calls, streams) = self.counts();
-        (calls, streams.saturating_sub(self.feeds.load(Ordering::Relaxed)))
+        let feeds = self.feeds.load(Ordering::Relaxed);
+        (calls, streams.saturating_sub(feeds) + self.carriers.load(Ordering::Relaxed))
     }
 
     /// Cancels the calls of `scope` with this id, or all of them. Says whether there were any.
@@ -79,13 +83,19 @@ impl Permit {
         let (limit, what) =
             if is_stream { (limits.streams, "streams") } else { (limits.calls, "calls") };
         let taken = engine.calls.counter(is_stream).fetch_add(1, Ordering::Relaxed);
-        let permit = Self { engine: engine.clone(), is_stream, tracked: None };
+        let permit = Self { engine: engine.clone(), is_stream, is_carrier: false, tracked: None };
         if taken < limit {
             return Ok(permit);
         }
         let message =
             format!("The server is at its limit of {limit} {what} at once; try again shortly");
         Err(Error::new(ErrorKind::Overloaded, message).passing())
+    }
+
+    /// For the stream that carries a session's feed: the feed has taken the place for both.
+    pub(crate) fn carrier(engine: &Arc<Engine>) -> Self {
+        engine.calls.carriers.fetch_add(1, Ordering::Relaxed);
+        Self { engine: engine.clone(), is_stream: true, is_carrier: true, tracked: None }
     }
 
     /// Lets the call be cancelled for as long as this lives.
@@ -100,7 +110,8 @@ impl Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         let calls = &self.engine.calls;
-        calls.counter(self.is_stream).fetch_sub(1, Ordering::Relaxed);
+        let counter = if self.is_carrier { &calls.carriers } else { calls.counter(self.is_stream) };
+        counter.fetch_sub(1, Ordering::Relaxed);
         if let Some(key) = &self.tracked {
             let removed = calls.pending.lock().remove(&**key);
             drop(removed);

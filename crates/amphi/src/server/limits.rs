@@ -7,13 +7,19 @@ use std::time::Duration;
 pub struct Limits {
     /// The size in bytes of one request body, or one line on stdio. 32 MiB.
     pub message_size: usize,
+    /// The bytes that large HTTP requests in progress may hold together; more are refused. Large
+    /// replies that wait for their readers may hold as much again; beyond that, the slowest readers
+    /// are cut off. 512 MiB.
+    pub buffered: usize,
     /// Calls in progress, of all callers together. 10,000.
     pub calls: usize,
     /// Open notification streams, of all callers together. 50,000.
     pub streams: usize,
-    /// Open HTTP connections; more wait to be accepted. 65,000.
+    /// Open HTTP connections; more wait to be accepted, and silent ones are closed to make room.
+    /// Streams may take seven eighths. 65,000, or what the hard limit on open files allows.
     pub connections: usize,
-    /// How long a connection may take to send a request's headers, or go silent in its body. 30 s.
+    /// How long a connection may take to send a request's headers, or go silent in its body.
+    /// A reader may stall for twice as long. 30 s.
     pub read_timeout: Duration,
     /// How long calls get to finish at shutdown. 10 s.
     pub shutdown_grace: Duration,
@@ -41,6 +47,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             message_size: 32 << 20,
+            buffered: 512 << 20,
             calls: 10_000,
             streams: 50_000,
             connections: 65_000,

@@ -12,7 +12,7 @@ use tokio::task::AbortHandle;
 
 use super::Outlet;
 use crate::{
-    lifecycle::{Caller, Engine, Exchange, Output, Session, SessionId},
+    lifecycle::{Caller, Engine, Exchange, Output, Permit, Session, SessionId},
     model::{Error, Json},
     wire::{Body, Class, Kind, Message, Rejection, SessionState, classify, classify_stream, split},
 };
@@ -24,6 +24,8 @@ pub(crate) struct Line {
     pub(crate) outlet: Arc<Outlet>,
     /// The session that `initialize` opened, and the task that relays its notifications.
     session: Mutex<Option<(Session, AbortHandle)>>,
+    /// Its place within the limit on streams, if it is one.
+    pub(crate) permit: Mutex<Option<Permit>>,
 }
 
 impl Line {
@@ -33,6 +35,7 @@ impl Line {
             id: SessionId::random(),
             outlet: Arc::new(outlet),
             session: Mutex::new(None),
+            permit: Mutex::new(None),
         }
     }
 
@@ -76,6 +79,9 @@ impl Line {
             (Ok(Class::Initialize(codec)), Kind::Request { id, .. }) => {
                 let (session, reply) = engine.initialize(codec, &message, id, &caller);
                 let Some(session) = session else { return Exchange::Ready(Some(reply)) };
+                if let Some(permit) = &mut *self.permit.lock() {
+                    *permit = Permit::carrier(engine);
+                }
                 // The reply goes first, so that no notification comes before it.
                 match engine.feed(&session, caller.principal, Arc::default()) {
                     Ok(feed) => {

@@ -10,6 +10,7 @@ mod exactness;
 mod extensions;
 mod fuzzed;
 mod http;
+mod limits;
 mod misuse;
 #[cfg(feature = "postgres")]
 mod postgres;

@@ -1,5 +1,8 @@
 //! Response bodies: whole, or a stream of events that is kept alive.
 
+mod held;
+mod unread;
+
 use std::{
     convert::Infallible,
     fmt,
@@ -17,6 +20,7 @@ use http::{
 use http_body::SizeHint;
 use tokio::time::{Instant, Sleep};
 
+pub(super) use self::{held::Held, unread::Unread};
 use super::media;
 use crate::wire::Frame;
 
@@ -28,6 +32,7 @@ pub struct HttpBody(Kind);
 enum Kind {
     Whole([Bytes; 3]),
     Events { events: BoxStream<'static, Bytes>, quiet: Pin<Box<Sleep>>, comment: &'static [u8] },
+    Watched(unread::Watched),
 }
 
 pub(crate) fn empty(status: StatusCode) -> Response<HttpBody> {
@@ -94,6 +99,25 @@ pub(super) fn write_event(
     out.extend_from_slice(b"\n\n");
 }
 
+impl HttpBody {
+    fn poll_next(&mut self, task: &mut Context<'_>) -> Poll<Option<Bytes>> {
+        match &mut self.0 {
+            Kind::Whole(parts) => {
+                Poll::Ready(parts.iter_mut().find(|part| !part.is_empty()).map(std::mem::take))
+            }
+            Kind::Events { events, quiet, comment } => match events.poll_next_unpin(task) {
+                Poll::Pending => {
+                    std::task::ready!(quiet.as_mut().poll(task));
+                    quiet.as_mut().reset(Instant::now() + KEEP_ALIVE);
+                    Poll::Ready(Some(Bytes::from_static(comment)))
+                }
+                ready => ready,
+            },
+            Kind::Watched(watched) => watched.poll_next(task),
+        }
+    }
+}
+
 impl http_body::Body for HttpBody {
     type Data = Bytes;
     type Error = Infallible;
@@ -102,20 +126,7 @@ impl http_body::Body for HttpBody {
         mut self: Pin<&mut Self>,
         task: &mut Context<'_>,
     ) -> Poll<Option<Result<http_body::Frame<Bytes>, Infallible>>> {
-        let next = match &mut self.0 {
-            Kind::Whole(parts) => {
-                parts.iter_mut().find(|part| !part.is_empty()).map(std::mem::take)
-            }
-            Kind::Events { events, quiet, comment } => match events.poll_next_unpin(task) {
-                Poll::Ready(next) => next,
-                Poll::Pending => {
-                    std::task::ready!(quiet.as_mut().poll(task));
-                    quiet.as_mut().reset(Instant::now() + KEEP_ALIVE);
-                    Some(Bytes::from_static(comment))
-                }
-            },
-        };
-        Poll::Ready(next.map(|bytes| Ok(http_body::Frame::data(bytes))))
+        self.poll_next(task).map(|next| next.map(|bytes| Ok(http_body::Frame::data(bytes))))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -128,6 +139,7 @@ impl http_body::Body for HttpBody {
                 SizeHint::with_exact(parts.iter().map(|part| part.len() as u64).sum())
             }
             Kind::Events { .. } => SizeHint::new(),
+            Kind::Watched(watched) => watched.size_hint(),
         }
     }
 }

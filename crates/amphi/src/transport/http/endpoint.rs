@@ -7,14 +7,16 @@ use std::{
 };
 
 use http::{
-    HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri,
+    Extensions, HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri,
     header::{ALLOW, AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE},
     request::Parts,
 };
 
 use super::{
-    HttpBody, body,
+    HttpBody,
+    body::{self, Held, Unread},
     guard::{self, Guard},
+    listener::Crowded,
     media::{self, Accept},
     session_id::SessionIds,
     settings::Tls,
@@ -38,6 +40,8 @@ pub(super) struct Endpoint {
     pub(super) lines: Lines,
     /// The bytes that bodies hold while they are being read.
     pub(super) reading: AtomicUsize,
+    held: Held,
+    unread: Arc<Unread>,
     guard: Guard,
     /// The one path that is served. A router that has the service mounted does its own matching.
     pub(super) path: Option<String>,
@@ -103,11 +107,14 @@ impl Endpoint {
         let gate =
             (!settings.verifiers.is_empty()).then(|| Gate::new(settings.verifiers, &resource));
         let engine = Engine::start(server, Place::Http(given)).await?;
+        let limits = &engine.host.limits;
         let endpoint = Arc::new(Self {
             session_ids: SessionIds::new(engine.host.store().await?.keys().clone()),
             streams: Streams::new(engine.clone()),
             lines: Lines::default(),
             reading: AtomicUsize::new(0),
+            held: Held::new(limits.buffered),
+            unread: Unread::new(limits.buffered, limits.read_timeout.saturating_mul(2)),
             guard: Guard::new(
                 bound,
                 settings.public_url.as_ref(),
@@ -186,7 +193,9 @@ impl Endpoint {
             if parts.method != Method::POST {
                 break 'answered Box::pin(self.without_body(&parts, &head, caller)).await;
             }
-            let bytes = match self.read_body(head.is_json, body).await {
+            let admit =
+                |it| self.held.admit(it).map_err(|it| (StatusCode::SERVICE_UNAVAILABLE, it));
+            let bytes = match self.read_body(head.is_json, body).await.and_then(admit) {
                 Ok(bytes) => bytes,
                 Err((status, error)) => break 'answered self.refuse_from(&caller, status, error),
             };
@@ -230,10 +239,18 @@ impl Endpoint {
                 classified.and_then(|classified| self.begin(classified, accept, caller))
             };
             match begun {
-                Ok((class, exchange)) => self.respond(exchange, class, session, accept).await,
+                Ok((class, exchange)) => {
+                    if let Some(replier) = exchange.stream()
+                        && let Err(error) = self.check_room(&parts.extensions, 0)
+                    {
+                        break 'answered self.reply(replier.error(error));
+                    }
+                    self.respond(exchange, class, session, accept).await
+                }
                 Err(answered) => *answered,
             }
         };
+        self.unread.watch(response.body_mut(), parts.version);
         if let Some(origin) = origin {
             guard::share_with(origin, response.headers_mut());
         }
@@ -245,6 +262,11 @@ impl Endpoint {
             let mut response = body::empty(StatusCode::NO_CONTENT);
             guard::allow_preflight(&parts.headers, response.headers_mut());
             return response;
+        }
+        if parts.method == Method::GET
+            && let Err(error) = self.check_room(&parts.extensions, 1)
+        {
+            return self.refuse(StatusCode::SERVICE_UNAVAILABLE, error);
         }
         let (served, Mirrored { session, version, .. }) = (self.engine.served, head.mirrored);
         let has_legacy = served.newest(Era::Legacy).is_some();
@@ -289,6 +311,19 @@ impl Endpoint {
             ErrorKind::InvalidRequest => self.refuse(StatusCode::BAD_REQUEST, error),
             _ => self.refuse(StatusCode::SERVICE_UNAVAILABLE, error),
         })
+    }
+
+    /// Streams last, so they must not take the last connections, which calls need.
+    fn check_room(&self, request: &Extensions, uncounted: usize) -> crate::Result<()> {
+        match request.get() {
+            Some(&Crowded(most)) if self.engine.calls.gauges().1 + uncounted > most => {
+                let why = format!(
+                    "The server has connections for {most} streams at once; try again shortly"
+                );
+                Err(Error::new(ErrorKind::Overloaded, why).passing())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The session that `token` names, with its stored facts if it has any.

@@ -1,5 +1,7 @@
 //! amphi as its own HTTP server.
 
+mod seats;
+
 use std::{
     convert::Infallible,
     fmt,
@@ -13,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use hyper::{
     body::Incoming,
     server::conn::{http1, http2},
@@ -23,9 +25,11 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
-    sync::{Notify, Semaphore},
+    sync::Notify,
 };
 
+pub(super) use self::seats::Crowded;
+use self::seats::{Arriving, Seat, Seats};
 use super::{
     endpoint::{Answered, Endpoint},
     settings::Tls,
@@ -39,6 +43,10 @@ use crate::{
 
 /// What an HTTP/2 client sends first, in one write.
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+/// The most descriptors that are left to the store, children and handlers.
+#[cfg(unix)]
+const SPARE_FILES: u64 = 512;
 
 /// A server that is listening, and has not begun to accept.
 #[must_use = "nothing is accepted until it is served"]
@@ -113,7 +121,7 @@ impl HttpServer {
         let handle = move |request| Box::pin(serving.clone().handle(request)) as Handling;
         let acceptor = Acceptor::start(
             listener,
-            limits.connections,
+            affordable(limits.connections),
             limits.read_timeout,
             endpoint.tls.clone(),
             handle,
@@ -125,6 +133,24 @@ impl HttpServer {
         );
         Ok(())
     }
+}
+
+/// Raises the soft limit on open files for `wanted` connections, and gives how many it allows.
+#[cfg(unix)]
+fn affordable(wanted: usize) -> usize {
+    use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current, maximum } = getrlimit(Nofile);
+    let needed = (wanted as u64).saturating_add(SPARE_FILES).min(maximum.unwrap_or(u64::MAX));
+    if current.is_some_and(|current| current < needed) {
+        setrlimit(Nofile, Rlimit { current: Some(needed), maximum }).ok();
+    }
+    let files = getrlimit(Nofile).current.unwrap_or(u64::MAX);
+    (files - SPARE_FILES.min(files / 4)).min(wanted as u64) as usize
+}
+
+#[cfg(not(unix))]
+fn affordable(wanted: usize) -> usize {
+    wanted
 }
 
 impl fmt::Debug for HttpServer {
@@ -142,14 +168,13 @@ pub(crate) struct Acceptor {
 }
 
 struct Shared {
-    handle: Box<dyn Fn(http::Request<Incoming>) -> Handling + Send + Sync>,
+    handle: Box<dyn Fn(http::Request<Arriving>) -> Handling + Send + Sync>,
     read_timeout: Duration,
     #[cfg_attr(not(feature = "tls"), allow(dead_code))]
     tls: Option<Tls>,
     closing: AtomicBool,
     closed: Notify,
-    slots: Arc<Semaphore>,
-    limit: usize,
+    seats: Arc<Seats>,
 }
 
 impl Acceptor {
@@ -158,28 +183,27 @@ impl Acceptor {
         limit: usize,
         read_timeout: Duration,
         tls: Option<Tls>,
-        handle: impl Fn(http::Request<Incoming>) -> Handling + Send + Sync + 'static,
+        handle: impl Fn(http::Request<Arriving>) -> Handling + Send + Sync + 'static,
     ) -> Self {
-        let limit = limit.min(u32::MAX as usize >> 3);
-        let (handle, slots) = (Box::new(handle), Arc::new(Semaphore::new(limit)));
         let shared = Arc::new(Shared {
-            handle,
+            handle: Box::new(handle),
             read_timeout,
             tls,
             closing: false.into(),
             closed: Notify::new(),
-            slots,
-            limit,
+            seats: Seats::new(limit),
         });
-        let accepting = tokio::spawn(accept(listener, shared.clone())).abort_handle();
-        Self { accepting, shared }
+        let serving = shared.clone();
+        let accepting =
+            async move { tokio::join!(accept(listener, &serving), serving.seats.make_room()) };
+        Self { accepting: tokio::spawn(accepting).abort_handle(), shared }
     }
 
     /// Stops accepting, and waits for as long as `grace` for open connections to finish.
     pub(crate) async fn close(self, grace: Duration) {
         let shared = self.shared.clone();
         drop(self);
-        tokio::time::timeout(grace, shared.slots.acquire_many(shared.limit as u32)).await.ok();
+        tokio::time::timeout(grace, shared.seats.emptied()).await.ok();
     }
 }
 
@@ -191,21 +215,23 @@ impl Drop for Acceptor {
     }
 }
 
-async fn accept(listener: TcpListener, shared: Arc<Shared>) {
-    while let Ok(slot) = shared.slots.clone().acquire_owned().await {
+async fn accept(listener: TcpListener, shared: &Arc<Shared>) {
+    while let Some(vacancy) = shared.seats.vacancy().await {
         match listener.accept().await {
             Ok((stream, _)) => {
-                let shared = shared.clone();
-                tokio::spawn(async move {
-                    if let Some(serving) = Box::pin(open(stream, shared)).await {
+                let serving = shared.clone();
+                shared.seats.spawn(vacancy, move |seat| async move {
+                    if let Some(serving) = Box::pin(open(stream, seat, serving)).await {
                         serving.await;
                     }
-                    drop(slot);
                 });
             }
+            // The caller has left already.
+            Err(cause) if cause.kind() == std::io::ErrorKind::ConnectionAborted => {}
             // Out of descriptors, most likely. Those who wait are accepted once some are freed.
             Err(cause) => {
                 log!(warn, "cannot accept a connection: {cause}");
+                shared.seats.note_shortage();
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         }
@@ -213,7 +239,11 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>) {
 }
 
 /// Learns which HTTP a connection speaks, and gives what serves it.
-async fn open(stream: TcpStream, shared: Arc<Shared>) -> Option<BoxFuture<'static, ()>> {
+async fn open(
+    stream: TcpStream,
+    seat: Arc<Seat>,
+    shared: Arc<Shared>,
+) -> Option<BoxFuture<'static, ()>> {
     stream.set_nodelay(true).ok()?;
     // A reader that has stopped is cut off, which frees the call that is held up by it.
     #[cfg(target_os = "linux")]
@@ -225,7 +255,7 @@ async fn open(stream: TcpStream, shared: Arc<Shared>) -> Option<BoxFuture<'stati
         let stream =
             tokio::time::timeout(shared.read_timeout, tls.accept(stream)).await.ok()?.ok()?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        return Some(serve(stream, is_http2, shared));
+        return Some(serve(stream, is_http2, seat, shared));
     }
     let mut start = [0; PREFACE.len()];
     let closed = shared.closed.notified();
@@ -234,16 +264,25 @@ async fn open(stream: TcpStream, shared: Arc<Shared>) -> Option<BoxFuture<'stati
         peeked = tokio::time::timeout(shared.read_timeout, stream.peek(&mut start)) => peeked.ok()?.ok()?,
         () = closed => return None,
     };
-    Some(serve(stream, start == PREFACE, shared))
+    Some(serve(stream, start == PREFACE, seat, shared))
 }
 
 fn serve(
     io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     is_http2: bool,
+    seat: Arc<Seat>,
     shared: Arc<Shared>,
 ) -> BoxFuture<'static, ()> {
     let (io, serving) = (TokioIo::new(Socket(io)), shared.clone());
-    let service = service_fn(move |request| (serving.handle)(request));
+    let service = service_fn(move |mut request: http::Request<Incoming>| {
+        let turn = seat.begin();
+        // On HTTP/2, a stream beside another takes no connection of its own.
+        if let Some(crowded) = serving.seats.crowded().filter(|_| turn.is_alone) {
+            request.extensions_mut().insert(crowded);
+        }
+        let handling = (serving.handle)(request.map(|body| turn.arriving(body)));
+        handling.map(|handled| handled.map(|response| response.map(|body| turn.leaving(body))))
+    });
     if is_http2 {
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder

@@ -23,6 +23,8 @@ use crate::lifecycle::SessionId;
 const MAX_EVENTS: usize = 256;
 const MAX_BYTES: usize = 1 << 20;
 
+const SMALL: usize = 1024;
+
 const STALL: Duration = Duration::from_secs(60);
 
 pub(super) struct Replay {
@@ -153,6 +155,9 @@ impl Replay {
     }
 
     pub(super) fn push(&self, message: Bytes) {
+        // A small message comes in a buffer of several times its size.
+        let message =
+            if message.len() < SMALL { Bytes::copy_from_slice(&message) } else { message };
         let mut state = self.state.lock();
         // With a reader, events that it has not had stay: `room` bounds those.
         let spare = |state: &State| state.readers.is_empty() || state.oldest < state.next;
@@ -182,6 +187,12 @@ impl Replay {
         let mut state = self.state.lock();
         state.ended = true;
         state.wake();
+    }
+
+    /// Whether the event with this number was its last.
+    pub(super) fn has_ended_at(&self, number: u64) -> bool {
+        let state = self.state.lock();
+        state.ended && number.saturating_add(1) >= state.end()
     }
 
     pub(super) fn size(&self) -> usize {

@@ -64,9 +64,10 @@ impl Endpoint {
         );
 
         let line = Arc::new(Line::new(self.engine.clone(), Outlet::events()));
+        *line.permit.lock() = Some(permit);
         let outlet = line.outlet.clone();
         self.lines.0.lock().insert(id.clone(), (caller.principal, line));
-        let open = Open { table: self.lines.0.clone(), id, _permit: permit };
+        let open = Open { table: self.lines.0.clone(), id };
         let messages = stream::unfold((outlet, open), async |(outlet, open)| {
             let mut events = Default::default();
             outlet.take(&mut events).await.then(|| (Bytes::from(events.to_vec()), (outlet, open)))
@@ -164,7 +165,6 @@ fn unknown() -> Error {
 struct Open {
     table: Table,
     id: String,
-    _permit: Permit,
 }
 
 impl Drop for Open {

@@ -10,11 +10,13 @@ use std::{
 
 use ahash::HashMap;
 use bytes::Bytes;
+use http::StatusCode;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{
+    body,
     endpoint::{Answered, Endpoint},
     replay::{Next, Place, Replay},
     sse::Posted,
@@ -171,13 +173,21 @@ impl Streams {
         last_event: Option<&[u8]>,
     ) -> Result<Answered> {
         let last_event = last_event.and_then(Place::parse);
-        let permit = Permit::take(&self.engine, true)?;
-        let mut reader = match last_event {
+        let (mut reader, permit) = match last_event {
             Some((stream, after)) if stream.contains(".c") => {
-                self.resume_call(session, stream, after).await?
+                // Some clients resume a stream that has ended, for as long as it is served.
+                if self.find(session.id, stream).is_some_and(|it| it.has_ended_at(after.number)) {
+                    return Ok(body::empty(StatusCode::NO_CONTENT));
+                }
+                let permit = Permit::take(&self.engine, true)?;
+                (self.resume_call(session, stream, after).await?, permit)
             }
             _ => {
                 let replay = self.own_stream(session, facts, caller)?;
+                let permit = match replay.unread_for() {
+                    Some(_) => Permit::carrier(&self.engine),
+                    None => Permit::take(&self.engine, true)?,
+                };
                 let here = last_event
                     .filter(|(stream, _)| replay.id.as_ref().is_some_and(|it| it.1 == *stream));
                 let reader = replay.read_lane(here.map(|(_, after)| after));
@@ -187,7 +197,7 @@ impl Streams {
                 if let Some((stream, after)) = last_event.filter(|_| here.is_none()) {
                     self.fetch(session.id, stream, after, &replay).await.ok();
                 }
-                reader
+                (reader, permit)
             }
         };
         reader.guard = Some(Box::new(Connected {
@@ -337,12 +347,13 @@ impl Streams {
                     }
                 }
             };
-            tokio::select! {
-                () = relay => {}
-                () = abandoned(&stream) => {}
-            }
+            let is_abandoned = tokio::select! {
+                () = relay => false,
+                () = abandoned(&stream) => true,
+            };
             streams.tables.lock().own.remove(&id);
-            streams.retire(&stream);
+            // From now on it misses events, so what it has kept would make no resumption whole.
+            if is_abandoned { streams.forget(&stream) } else { streams.retire(&stream) }
         });
         Ok(replay)
     }
@@ -350,6 +361,13 @@ impl Streams {
     fn find(&self, session: SessionId, stream: &str) -> Option<Arc<Replay>> {
         let replay = self.tables.lock().by_id.get(stream).cloned();
         replay.filter(|replay| replay.id.as_ref().is_some_and(|(owner, _)| *owner == session))
+    }
+
+    fn forget(&self, replay: &Replay) {
+        replay.end();
+        if let Some((_, id)) = &replay.id {
+            self.tables.lock().by_id.remove(id);
+        }
     }
 
     fn retire(&self, replay: &Replay) {

@@ -5,6 +5,7 @@ mod load;
 mod process;
 mod rows;
 mod script;
+mod stress;
 mod table;
 mod wire;
 
@@ -17,6 +18,8 @@ use clap::Parser;
 enum Task {
     /// Measure amphi and its peers side by side
     Bench(Options),
+    /// Try the limits, overload the servers, and keep them under load
+    Stress(stress::Options),
 }
 
 #[derive(clap::Args)]
@@ -38,7 +41,10 @@ struct Options {
 }
 
 fn main() -> Result<()> {
-    let Task::Bench(options) = Task::parse();
+    let options = match Task::parse() {
+        Task::Bench(options) => options,
+        Task::Stress(options) => return stress::run(options),
+    };
     if !options.no_build {
         process::build()?;
     }

@@ -194,6 +194,57 @@ async fn http2_is_served_on_the_same_port() {
     );
 }
 
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+#[tokio::test]
+async fn http2_takes_a_header_as_large_as_a_token_may_be() {
+    let url = listen(server(&Effects::default())).await.url;
+    let raw = Raw::using(reqwest::Client::builder().http2_prior_knowledge(), &url);
+    let raw = raw.with("authorization", &format!("Bearer {}", "x".repeat(32 << 10)));
+    assert_eq!(raw.modern(&call(1, "echo", json!({"text": "hi"}))).await.said().await, "hi");
+}
+
+#[tokio::test]
+async fn cancelling_many_fresh_requests_leaves_their_connection_open() {
+    let (headers, reset, settings, go_away) = (1, 3, 4, 7);
+    let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
+        let length = (payload.len() as u32).to_be_bytes();
+        [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+    };
+    // GET http://localhost/, with the flags that end both the headers and the stream.
+    let get = |stream| frame(headers, 5, stream, b"\x82\x86\x84\x01\x09localhost");
+    let cancelled = |stream| [get(stream), frame(reset, 0, stream, &[0, 0, 0, 8])].concat();
+    let mut sent = [PREFACE, &frame(settings, 0, 0, &[])].concat();
+    sent.extend((1..200).step_by(2).flat_map(cancelled).chain(get(201)));
+
+    let raw = listen(server(&Effects::default())).await;
+    let mut stream = TcpStream::connect(raw.url.split('/').nth(2).unwrap()).await.unwrap();
+    stream.write_all(&sent).await.unwrap();
+    let mut head = [0; 9];
+    while (head[3], head[8]) != (headers, 201) {
+        tokio::time::timeout(PATIENCE, stream.read_exact(&mut head)).await.unwrap().unwrap();
+        assert_ne!(head[3], go_away);
+        let length = u16::from_be_bytes([head[1], head[2]]);
+        stream.read_exact(&mut vec![0; length.into()]).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn http2_waits_no_longer_for_a_first_request_than_for_headers() {
+    let server =
+        server(&Effects::default()).limits(|it| it.read_timeout = Duration::from_millis(300));
+    let url = listen(server).await.url;
+    let mut stream = TcpStream::connect(url.split('/').nth(2).unwrap()).await.unwrap();
+    stream.write_all(PREFACE).await.unwrap();
+    // Well before an unanswered ping would end it.
+    let closed =
+        tokio::time::timeout(PATIENCE / 2, stream.read_to_end(&mut Vec::new())).await.is_ok();
+    assert!(closed);
+
+    let raw = Raw::using(reqwest::Client::builder().http2_prior_knowledge(), &url);
+    assert_eq!(raw.modern(&call(1, "sleep", json!({"ms": 700}))).await.said().await, "slept");
+}
+
 #[tokio::test]
 async fn mounted_in_axum_it_keeps_its_checks() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

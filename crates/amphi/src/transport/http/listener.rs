@@ -44,6 +44,11 @@ use crate::{
 /// What an HTTP/2 client sends first, in one write.
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
+/// On HTTP/2: the requests of one connection at once, and the bytes of one request's headers, which
+/// leave room for the largest token.
+const MAX_STREAMS: u32 = 1024;
+const MAX_HEADERS: u32 = 64 << 10;
+
 /// The most descriptors that are left to the store, children and handlers.
 #[cfg(unix)]
 const SPARE_FILES: u64 = 512;
@@ -274,6 +279,7 @@ fn serve(
     shared: Arc<Shared>,
 ) -> BoxFuture<'static, ()> {
     let (io, serving) = (TokioIo::new(Socket(io)), shared.clone());
+    let watched = seat.clone();
     let service = service_fn(move |mut request: http::Request<Incoming>| {
         let turn = seat.begin();
         // On HTTP/2, a stream beside another takes no connection of its own.
@@ -288,10 +294,27 @@ fn serve(
         builder
             .timer(TokioTimer::new())
             .keep_alive_interval(shared.read_timeout)
-            .max_concurrent_streams(1024);
-        Box::pin(gracefully(Box::pin(builder.serve_connection(io, service)), shared, |it| {
-            it.graceful_shutdown()
-        }))
+            .max_concurrent_streams(MAX_STREAMS)
+            // A client may cancel all of its calls before any has been read.
+            .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+            .max_header_list_size(MAX_HEADERS);
+        // hyper would wait for the preface for ever.
+        let timeout = shared.read_timeout;
+        let unused = async move {
+            tokio::time::sleep(timeout).await;
+            if watched.has_had_request() {
+                std::future::pending().await
+            }
+        };
+        let connection = Box::pin(builder.serve_connection(io, service));
+        let serving = gracefully(connection, shared, |it| it.graceful_shutdown()).boxed();
+        Box::pin(async {
+            tokio::select! {
+                biased;
+                () = serving => {}
+                () = unused => {}
+            }
+        })
     } else {
         let mut builder = http1::Builder::new();
         builder.timer(HeadTimer::new(shared.read_timeout)).header_read_timeout(shared.read_timeout);

@@ -54,6 +54,8 @@ pub(super) struct Seats {
 pub(super) struct Seat {
     /// Its requests in progress, without those whose bodies are late.
     busy: AtomicIsize,
+    /// It has had a request's head.
+    is_begun: AtomicBool,
     /// It has had a whole request.
     served: AtomicBool,
     /// The rounds since it last did anything.
@@ -161,8 +163,13 @@ impl Drop for Ticket {
 impl Seat {
     /// Counts a request as in progress, until the [`Turn`] is dropped.
     pub(super) fn begin(self: &Arc<Self>) -> Turn {
+        self.is_begun.store(true, Relaxed);
         let is_alone = self.busy.fetch_add(1, Relaxed) <= 0;
         Turn { seat: self.clone(), is_alone }
+    }
+
+    pub(super) fn has_had_request(&self) -> bool {
+        self.is_begun.load(Relaxed)
     }
 
     /// Counts one more round, and gives those before it for which the server has been waiting.

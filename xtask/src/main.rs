@@ -1,5 +1,6 @@
-//! `cargo xtask bench`: amphi beside its peers, in one run. It needs Linux and two cores.
+//! `cargo xtask`: amphi beside its peers, in one run. It needs Linux and two cores.
 
+mod footprint;
 mod issuer;
 mod load;
 mod process;
@@ -20,6 +21,8 @@ enum Task {
     Bench(Options),
     /// Try the limits, overload the servers, and keep them under load
     Stress(stress::Options),
+    /// Build a stdio hello world from clean with amphi and with rmcp: crates, time and size
+    Footprint(footprint::Options),
 }
 
 #[derive(clap::Args)]
@@ -44,6 +47,7 @@ fn main() -> Result<()> {
     let options = match Task::parse() {
         Task::Bench(options) => options,
         Task::Stress(options) => return stress::run(options),
+        Task::Footprint(options) => return footprint::run(&options),
     };
     if !options.no_build {
         process::build()?;

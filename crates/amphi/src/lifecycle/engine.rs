@@ -183,6 +183,13 @@ impl Engine {
         );
     }
 
+    /// Has `/readyz` fail, and gives a balancer the time to notice.
+    #[cfg(feature = "http")]
+    pub(crate) async fn step_back(&self) {
+        self.closing.store(true, Ordering::SeqCst);
+        tokio::time::sleep(self.host.limits.shutdown_delay).await;
+    }
+
     #[cfg(feature = "http")]
     pub(crate) fn is_closing(&self) -> bool {
         self.closing.load(Ordering::SeqCst)

@@ -21,6 +21,9 @@ pub struct Limits {
     /// How long a connection may take to send a request's headers, or go silent in its body.
     /// A reader may stall for twice as long. 30 s.
     pub read_timeout: Duration,
+    /// How long an HTTP server goes on serving after it is asked to stop, with `/readyz` failing,
+    /// so that a balancer can take it out of rotation. None.
+    pub shutdown_delay: Duration,
     /// How long calls get to finish at shutdown. 10 s.
     pub shutdown_grace: Duration,
     /// Resources and tasks that one session or stream may watch. 1,000.
@@ -52,6 +55,7 @@ impl Default for Limits {
             streams: 50_000,
             connections: 65_000,
             read_timeout: Duration::from_secs(30),
+            shutdown_delay: Duration::ZERO,
             shutdown_grace: Duration::from_secs(10),
             subscriptions: 1000,
             question_timeout: Duration::from_mins(10),

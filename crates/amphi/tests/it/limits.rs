@@ -175,6 +175,48 @@ async fn large_requests_in_progress_are_bounded_together() {
 }
 
 #[tokio::test]
+async fn stalled_uploads_do_not_stop_a_small_body() {
+    let limited =
+        server(&Effects::default()).limits(|it| (it.message_size, it.buffered) = (1 << 20, 0));
+    let raw = listen(limited).await;
+    let begin = async |length: usize, sent: &str| {
+        let mut stream = TcpStream::connect(raw.url.split('/').nth(2).unwrap()).await.unwrap();
+        let head = format!(
+            "POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n"
+        );
+        for piece in [&head, &sent[..9], &sent[9..]] {
+            stream.write_all(piece.as_bytes()).await.unwrap();
+            pause(30).await;
+        }
+        stream
+    };
+    let status = async |mut stream: TcpStream| {
+        let mut line = [0; 12];
+        timeout(PATIENCE, tokio::io::AsyncReadExt::read_exact(&mut stream, &mut line))
+            .await
+            .unwrap()
+            .unwrap();
+        String::from_utf8_lossy(&line[9..]).into_owned()
+    };
+    let (small, large) = (sum().to_string(), " ".repeat((1 << 20) - 1));
+    let _stalled = [begin(1 << 20, &large).await, begin(1 << 20, &large[..1000]).await];
+    assert_eq!(status(begin(1 << 20, &large).await).await, "503");
+    assert_eq!(status(begin(small.len(), &small).await).await, "200");
+}
+
+#[tokio::test]
+async fn readiness_fails_while_calls_are_still_served() {
+    let delaying = server(&Effects::default()).admin(0).limits(|it| it.shutdown_delay = PATIENCE);
+    let bound = delaying.bind_http("127.0.0.1:0").await.unwrap();
+    let raw = Raw::new(&bound.url());
+    let ready = raw.at(&format!("http://{}/readyz", bound.admin_address().unwrap()));
+    assert_eq!(ready.get().await.status, 200);
+    tokio::spawn(bound.serve_until(async {}));
+    eventually("not ready", async || (ready.get().await.status == 503).then_some(())).await;
+    assert_eq!(raw.modern(&sum()).await.said().await, "42");
+}
+
+#[tokio::test]
 async fn unread_replies_are_bounded_together_and_the_oldest_goes() {
     let raw = listen(flooding().limits(|it| it.buffered = 20 << 20)).await;
     for client in newcomers(&raw) {

@@ -20,7 +20,10 @@ use http::{
 use http_body::SizeHint;
 use tokio::time::{Instant, Sleep};
 
-pub(super) use self::{held::Held, unread::Unread};
+pub(super) use self::{
+    held::{Held, SMALL},
+    unread::Unread,
+};
 use super::media;
 use crate::wire::Frame;
 

@@ -132,6 +132,7 @@ impl HttpServer {
             handle,
         );
         stop.await;
+        endpoint.engine.step_back().await;
         tokio::join!(
             endpoint.shut_down(),
             acceptor.close(limits.shutdown_grace + Duration::from_millis(500))

@@ -70,6 +70,7 @@ impl HttpService {
     /// Ends streams, hands tasks over, and waits for calls to finish. Call it when the router
     /// begins its graceful shutdown, which would otherwise wait for ever on open streams.
     pub async fn shut_down(&self) {
+        self.0.engine.step_back().await;
         self.0.shut_down().await;
     }
 }

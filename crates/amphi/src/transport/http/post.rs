@@ -13,12 +13,14 @@ use http::{HeaderValue, StatusCode};
 use tokio::time::timeout;
 
 use super::{
+    body::SMALL,
     endpoint::{Answered, Endpoint},
     media::{self, Accept},
 };
 use crate::{
     lifecycle::{Caller, Exchange},
-    model::{Error, Json},
+    model::{Error, ErrorKind, Json},
+    server::Limits,
     wire::{
         Body, Class, Kind, Message, Rejection, SessionState, classify, classify_stream,
         headers::{self, Mirrored},
@@ -70,11 +72,11 @@ impl Endpoint {
                 } else if first.is_empty() && whole.is_empty() {
                     first = data.copy_to_bytes(data.remaining());
                 } else {
-                    if !share.grow(first.len() + data.remaining(), limits.message_size) {
-                        break (
-                            StatusCode::SERVICE_UNAVAILABLE,
-                            "The server is reading too many large bodies".into(),
-                        );
+                    if !share.grow(first.len() + data.remaining(), limits) {
+                        discard(body);
+                        let why = "The server is reading too many large bodies; try again shortly";
+                        let error = Error::new(ErrorKind::Overloaded, why).passing();
+                        return Err((StatusCode::SERVICE_UNAVAILABLE, error));
                     }
                     // A length that is only claimed gets no more room than this.
                     whole.reserve(expected.min(1 << 20).saturating_sub(whole.len()));
@@ -164,9 +166,10 @@ pub(super) fn discard<B: http_body::Body<Data: Send> + Send + Unpin + 'static>(m
 struct Share<'a>(&'a AtomicUsize, usize);
 
 impl Share<'_> {
-    fn grow(&mut self, bytes: usize, message_size: usize) -> bool {
+    fn grow(&mut self, bytes: usize, limits: &Limits) -> bool {
         self.1 += bytes;
-        self.0.fetch_add(bytes, Ordering::Relaxed) < message_size.saturating_mul(4).max(1 << 30)
+        let before = self.0.fetch_add(bytes, Ordering::Relaxed);
+        self.1 <= SMALL || before < limits.buffered.max(limits.message_size)
     }
 }
 

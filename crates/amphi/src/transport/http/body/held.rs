@@ -10,7 +10,7 @@ use bytes::Bytes;
 use crate::model::{Error, ErrorKind, Result};
 
 /// A body up to this size is never refused: the limit on calls bounds those.
-const SMALL: usize = 64 * 1024;
+pub(in crate::transport::http) const SMALL: usize = 64 * 1024;
 
 pub(in crate::transport::http) struct Held {
     size: Arc<AtomicUsize>,

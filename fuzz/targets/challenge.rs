@@ -50,8 +50,26 @@ mod net {
         unreachable!()
     }
 
-    pub async fn issuer_metadata(_: &str) -> Result<Option<Json>> {
+    pub async fn issuer_metadata(_: &str, _: http::HeaderMap) -> Result<Option<Json>> {
         unreachable!()
+    }
+}
+
+#[allow(dead_code, reason = "only a part is fuzzed")]
+mod wire {
+    #[derive(Default)]
+    pub struct Served {
+        pub name: &'static str,
+    }
+
+    impl Served {
+        pub fn with_origin_as_issuer(self) -> Option<Self> {
+            unreachable!()
+        }
+    }
+
+    pub mod headers {
+        pub const VERSION: &str = "mcp-protocol-version";
     }
 }
 

@@ -8,74 +8,23 @@ use std::sync::LazyLock;
 use amphi::{
     Error, ErrorKind, Server,
     auth::{Verified, Verifier},
-    model,
 };
 use amphi_fuzz::Endpoint;
 use base64::prelude::*;
 use client::read;
 use regex::Regex;
 
-// The reader shares its file with code that fetches metadata, which is compiled but never called.
 #[path = "../../crates/amphi/src/client/remote/oauth"]
-#[allow(dead_code, reason = "only a part is fuzzed")]
 mod client {
-    mod discovery;
+    mod challenge;
 
     pub fn read(header: &str, name: &str) -> Option<String> {
-        discovery::Challenge::parse(header).get(name).map(Into::into)
-    }
-
-    fn refused(why: String) -> amphi::Error {
-        amphi::Error::failed(why)
-    }
-}
-
-/// What that code names. None of it can reach anything.
-#[allow(dead_code, reason = "only a part is fuzzed")]
-mod net {
-    use amphi::{Json, Result};
-    use reqwest::{Client, RequestBuilder, StatusCode, Url};
-
-    type Build = fn(&Client, Url) -> RequestBuilder;
-
-    pub fn is_loopback(_: &Url) -> bool {
-        unreachable!()
-    }
-
-    pub fn secure(_: &str) -> Result<Url> {
-        unreachable!()
-    }
-
-    pub async fn document(_: Url, _: Build) -> Result<(StatusCode, Option<Json>)> {
-        unreachable!()
-    }
-
-    pub async fn issuer_metadata(_: &str, _: http::HeaderMap) -> Result<Option<Json>> {
-        unreachable!()
-    }
-}
-
-#[allow(dead_code, reason = "only a part is fuzzed")]
-mod wire {
-    #[derive(Default)]
-    pub struct Served {
-        pub name: &'static str,
-    }
-
-    impl Served {
-        pub fn with_origin_as_issuer(self) -> Option<Self> {
-            unreachable!()
-        }
-    }
-
-    pub mod headers {
-        pub const VERSION: &str = "mcp-protocol-version";
+        challenge::Challenge::parse(header).get(name).map(Into::into)
     }
 }
 
 libfuzzer_sys::fuzz_target!(|input: &str| {
-    // The client takes only spaces as white space.
-    check_header(&input.replace('\t', " "));
+    check_header(input);
     static SERVER: LazyLock<Endpoint> = LazyLock::new(|| {
         Endpoint::start(Server::new("fuzz", "1").auth(Refusing).require_scope("a:b"))
     });

@@ -46,6 +46,20 @@ impl Exchange {
         poll_fn(|task| self.poll_next(task))
     }
 
+    /// Like [`Self::next`], but `None` if the client is `gone` while the exchange needs it.
+    pub(crate) async fn next_unless<F: Future<Output = ()>>(
+        &mut self,
+        gone: impl FnOnce() -> F,
+    ) -> Option<Output> {
+        if self.needs_client() {
+            tokio::select! {
+                output = self.next() => return Some(output),
+                () = gone() => if self.needs_client() { return None },
+            }
+        }
+        Some(self.next().await)
+    }
+
     /// The id of the request, if it is one that holds a stream open.
     pub(crate) fn stream(&self) -> Option<&Replier> {
         match self {
@@ -68,7 +82,7 @@ impl Exchange {
     }
 
     /// Whether it is a stream, or waits for an answer: there is no use in it without its client.
-    pub(crate) fn needs_client(&self) -> bool {
+    fn needs_client(&self) -> bool {
         self.stream().is_some()
             || matches!(self, Self::Call(call) if call.cx.call.outbox.lock().is_asking)
     }

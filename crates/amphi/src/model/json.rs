@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::{Error, Result};
-use crate::text::{Fault, Node, Scanner, Tape, unquote};
+use crate::text::{Fault, Scanner, Tape, unquote};
 
 /// How deep a value may nest and still be taken apart.
 const MAX_DEPTH: usize = 256;
@@ -174,7 +174,9 @@ impl Json {
     /// Appends a form that all equal values share. Numbers keep their digits.
     pub(crate) fn canonical(&self, out: &mut Vec<u8>) {
         match Tape::new(&self.0) {
-            Ok(tape) => canonical(tape.root(), out),
+            Ok(tape) => {
+                tape.root().canonical(out, |digits, out| out.extend_from_slice(digits.as_bytes()))
+            }
             Err(_) => out.extend_from_slice(self.0.as_bytes()),
         }
     }
@@ -199,34 +201,6 @@ impl Json {
 
 fn quoted(text: &str) -> String {
     serde_json::to_string(text).unwrap_or_default()
-}
-
-fn canonical(node: Node<'_>, out: &mut Vec<u8>) {
-    let mut children = node.children();
-    match (node.first(), node.string()) {
-        (_, Some(text)) => return canonical_text(&text, out),
-        (b'{', _) => {
-            let mut members: Vec<_> = std::iter::from_fn(|| children.member()).collect();
-            members.sort_by(|a, b| a.0.cmp(&b.0));
-            out.push(b'{');
-            for (name, value) in members {
-                canonical_text(&name, out);
-                canonical(value, out);
-            }
-        }
-        (b'[', _) => {
-            out.push(b'[');
-            children.for_each(|item| canonical(item, out));
-        }
-        _ => out.extend_from_slice(node.raw().as_bytes()),
-    }
-    out.push(b';');
-}
-
-fn canonical_text(text: &str, out: &mut Vec<u8>) {
-    out.push(b'"');
-    out.extend_from_slice(&(text.len() as u64).to_le_bytes());
-    out.extend_from_slice(text.as_bytes());
 }
 
 /// The empty object.

@@ -1,11 +1,12 @@
 //! Lets the validator read a value from its index, with no tree built.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::OnceLock};
 
 use jsonschema::{
     JsonType,
     json::{self, JsonNumber, NodeIdentity},
 };
+use jsonschema_value::LazyInstance;
 use serde_json::{Number, Value};
 
 use crate::text::{Children, Node, Tape};
@@ -109,6 +110,22 @@ impl<'a> json::Node<'a, Indexed> for Node<'a> {
         })
     }
 
+    /// No tree is built of a large value that cannot be equal.
+    fn equals_value(&self, expected: &Value) -> bool {
+        let may_be = match expected {
+            Value::Array(items) => self.first() == b'[' && Node::len(*self) == items.len(),
+            Value::Object(_) => self.first() == b'{',
+            _ => !matches!(self.first(), b'[' | b'{'),
+        };
+        may_be && json::cmp::equal(&self.to_value(), expected)
+    }
+
+    /// Errors are worded without the value, so its tree is as a rule never built.
+    fn lazy_value(&self) -> LazyInstance<'a> {
+        let make = |text: &[u8], _| serde_json::from_slice(text).unwrap_or_default();
+        LazyInstance::Deferred { bytes: self.raw().as_bytes(), tag: 0, make, cell: OnceLock::new() }
+    }
+
     fn identity(&self) -> Option<NodeIdentity> {
         Some(NodeIdentity::new(self.raw().as_ptr() as usize))
     }
@@ -158,6 +175,26 @@ impl<'a> json::Array<'a, Indexed> for Node<'a> {
     #[inline]
     fn elements(&self) -> Children<'a> {
         self.children()
+    }
+
+    /// The library's own check hashes nested arrays alike, and so can take quadratic time.
+    fn is_unique(&self) -> bool {
+        let mut seen = ahash::HashSet::default();
+        self.children().all(|item| {
+            let mut spelling = Vec::new();
+            item.canonical(&mut spelling, by_value);
+            seen.insert(spelling)
+        })
+    }
+}
+
+/// Writes a number so that equal ones, such as `1` and `1.0`, are written alike.
+fn by_value(digits: &str, out: &mut Vec<u8>) {
+    let float = || Digits(digits).as_f64().unwrap_or_default();
+    let whole = || Some(float()).filter(|it| it.fract() == 0.0 && it.abs() < 1e38);
+    match digits.parse::<i128>().ok().or_else(|| whole().map(|it| it as i128)) {
+        Some(whole) => out.extend_from_slice(itoa::Buffer::new().format(whole).as_bytes()),
+        None => out.extend([b'.'].into_iter().chain(float().to_le_bytes())),
     }
 }
 

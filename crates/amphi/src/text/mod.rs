@@ -5,6 +5,7 @@
 //! quickly, and one index serves the other two. Numbers, enums and maps are left to `serde_json`.
 
 mod blocks;
+mod canonical;
 mod deserialize;
 mod quote;
 mod scanner;

@@ -128,15 +128,10 @@ impl Drop for Line {
 /// Writes an exchange's messages. Once the client has gone, a call still runs to its end unless
 /// it is waiting for that client.
 async fn pump(mut exchange: Exchange, mut first: Option<Output>, outlet: Arc<Outlet>) {
-    loop {
-        let output = match first.take() {
-            Some(output) => output,
-            None if !exchange.needs_client() => exchange.next().await,
-            None => tokio::select! {
-                output = exchange.next() => output,
-                () = outlet.closed() => if exchange.needs_client() { return } else { continue },
-            },
-        };
+    while let Some(output) = match first.take() {
+        None => exchange.next_unless(|| outlet.closed()).await,
+        first => first,
+    } {
         outlet.room().await;
         match output {
             Output::Message(frame) => drop(outlet.push(frame)),

@@ -247,8 +247,11 @@ pub fn events(text: impl Into<Body>) -> Response {
     ([("content-type", "text/event-stream")], text.into()).into_response()
 }
 
-/// A 401 that names the proxy's `/metadata`.
+/// A 401 that names the proxy's `/metadata`, after a tab and a challenge of another scheme.
 pub fn challenge(sent: &Sent) -> Response {
-    let challenge = format!(r#"Bearer resource_metadata="{}/metadata""#, sent.origin);
+    let origin = &sent.origin;
+    let challenge = format!(
+        "DPoP resource_metadata=\"{origin}/other\", Bearer realm=mcp\t,\tresource_metadata=\"{origin}/metadata\""
+    );
     (StatusCode::UNAUTHORIZED, [("www-authenticate", challenge)]).into_response()
 }

@@ -389,3 +389,30 @@ async fn a_wide_integer_is_read_to_its_end() {
         }
     }
 }
+
+#[tokio::test]
+async fn unique_items_are_told_apart_by_value_in_linear_time() {
+    let items = json!({"type": "array", "uniqueItems": true});
+    let schema = json!({"type": "object", "properties": {"items": items}});
+    let tool = Tool::new("set", async |_: Json| "ok").input_schema(schema);
+    // Only their brackets differ, which the usual hash of a value leaves out.
+    let bits =
+        |n: u32| (0..14).map(|bit| ["[]", "[[]]"][(n >> bit & 1) as usize]).collect::<Vec<_>>();
+    let alike = (0..1 << 14).map(|n| format!("[{}]", bits(n).join(","))).collect::<Vec<_>>();
+    let cases = [
+        ("1, 1.0", false),
+        ("100, 1e2", false),
+        ("0, -0.0", false),
+        ("0.5, 5e-1", false),
+        (r#""é", "\u00e9""#, false),
+        (r#"{"a":1,"b":[2]}, {"b":[2.0],"a":1}"#, false),
+        (r#"1, "1", true, [1], {"1":1}, null, 1.5"#, true),
+        ("9007199254740992, 9007199254740993", true),
+        (&alike.join(","), true),
+    ];
+    let clients = clients(Server::new("test", "1").tool(tool)).await;
+    for ((items, is_unique), client) in cases.into_iter().zip(clients.iter().cycle()) {
+        let arguments: Json = format!(r#"{{"items":[{items}]}}"#).parse().unwrap();
+        assert_eq!(client.call("set", arguments).await.is_ok(), is_unique, "{items:.60}");
+    }
+}

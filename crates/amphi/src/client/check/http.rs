@@ -14,7 +14,10 @@ use crate::{
         open::newest,
         remote::{
             http::Endpoint,
-            oauth::discovery::{Challenge, reachable, resource_metadata},
+            oauth::{
+                challenge::Challenge,
+                discovery::{reachable, resource_metadata},
+            },
         },
     },
     model::{ErrorKind, Json, Meta, Operation, Result},

@@ -143,21 +143,17 @@ impl Streams {
         mut exchange: Exchange,
         mut first: Option<Output>,
     ) {
-        loop {
-            let output = match first.take() {
-                Some(output) => output,
-                None if !exchange.needs_client() => exchange.next().await,
-                None => tokio::select! {
-                    output = exchange.next() => output,
-                    () = abandoned(replay) => if exchange.needs_client() { break } else { continue },
-                },
-            };
+        while let Some(output) = match first.take() {
+            None => exchange.next_unless(|| abandoned(replay)).await,
+            first => first,
+        } {
             replay.room().await;
             match output {
                 Output::Message(frame) => replay.push(frame.into_bytes()),
                 Output::Release(retry) => replay.release(retry),
                 Output::Done(reply) => {
-                    break reply.into_iter().for_each(|it| replay.push(it.frame.into_bytes()));
+                    reply.into_iter().for_each(|it| replay.push(it.frame.into_bytes()));
+                    break;
                 }
             }
         }

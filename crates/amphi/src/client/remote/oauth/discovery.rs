@@ -3,45 +3,12 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{StatusCode, Url};
 
-use super::refused;
+use super::{challenge::Challenge, refused};
 use crate::{
     model::{Json, Result},
     net,
     wire::{Served, headers},
 };
-
-/// The parameters of a `WWW-Authenticate` header.
-pub(in crate::client) struct Challenge(Vec<(String, String)>);
-
-impl Challenge {
-    pub(in crate::client) fn parse(mut header: &str) -> Self {
-        let mut parameters = Vec::new();
-        while let Some((before, after)) = header.split_once('=') {
-            let name = before
-                .trim_end()
-                .rsplit([' ', ','])
-                .next()
-                .unwrap_or_default()
-                .to_ascii_lowercase();
-            let (after, mut value) = (after.trim_start(), String::new());
-            let (mut characters, is_quoted) =
-                (after.strip_prefix('"').unwrap_or(after).chars(), after.starts_with('"'));
-            while let Some(next) = characters
-                .next()
-                .filter(|it| if is_quoted { *it != '"' } else { !matches!(it, ',' | ' ') })
-            {
-                value.extend(if next == '\\' { characters.next() } else { Some(next) });
-            }
-            parameters.push((name, value));
-            header = characters.as_str();
-        }
-        Self(parameters)
-    }
-
-    pub(in crate::client) fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
-    }
-}
 
 pub(super) struct Found {
     server: Url,

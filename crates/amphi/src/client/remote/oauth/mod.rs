@@ -1,13 +1,14 @@
 //! Gets tokens for a server that asks for them.
 
 mod browser;
+pub(in crate::client) mod challenge;
 pub(in crate::client) mod discovery;
 mod grants;
 mod vault;
 
 use std::{fmt, path::PathBuf, sync::Arc};
 
-use discovery::Challenge;
+use challenge::Challenge;
 use futures_util::future::BoxFuture;
 use http::HeaderValue;
 use parking_lot::RwLock;

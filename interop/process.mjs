@@ -7,7 +7,7 @@ import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 
 export const scratch = mkdtempSync(join(tmpdir(), "amphi-interop-"));
-export const env = { ...process.env, XDG_STATE_HOME: scratch };
+export const env = { ...process.env, HOME: scratch, XDG_STATE_HOME: scratch };
 const children = [];
 process.on("exit", () => {
   children.forEach((child) => child.kill());

@@ -1,7 +1,7 @@
 //! The tables and the statements. Times are milliseconds by the database's clock.
 
 /// The version of the tables. Changes only add, so it moves only when an older build must stay out.
-pub(super) const FORMAT: i32 = 1;
+pub(super) const FORMAT: i32 = 2;
 
 pub(super) const CHANNEL: &str = "amphi";
 
@@ -15,7 +15,7 @@ pub(super) const SESSION: &str = "
 
 pub(super) const TABLES: &str = r#"
     CREATE TABLE amphi_format (format integer NOT NULL);
-    INSERT INTO amphi_format VALUES (1);
+    INSERT INTO amphi_format VALUES (2);
     CREATE FUNCTION amphi_now() RETURNS bigint LANGUAGE sql STABLE
         AS 'SELECT (extract(epoch FROM statement_timestamp()) * 1000)::bigint';
     CREATE TABLE amphi_records (

@@ -14,7 +14,7 @@ use crate::store::backend::StoreResult;
 const APPLICATION_ID: i32 = 0x616d_7068;
 
 /// The version of the tables.
-const FORMAT: i32 = 1;
+const FORMAT: i32 = 2;
 
 /// How long to wait for another process's lock.
 const PATIENCE: Duration = Duration::from_secs(5);

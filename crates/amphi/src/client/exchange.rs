@@ -1,6 +1,10 @@
 //! One request and its reply.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use super::{
     Client,
@@ -53,6 +57,12 @@ impl Client {
             Err(error) if error.kind() == ErrorKind::SessionEnded => {
                 let opened = Box::pin(self.reopen(&opened)).await?;
                 Box::pin(self.request_once(&opened, request, terms)).await
+            }
+            Err(error) => {
+                if self.0.options.revision.is_none() && opened.codec.is_refused_by(&error) {
+                    self.0.is_outdated.store(true, Ordering::Relaxed);
+                }
+                Err(error)
             }
             outcome => outcome,
         }

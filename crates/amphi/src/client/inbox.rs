@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     hub::Hub,
-    model::{Change, Error, Interests, Json, Log, Progress, Result},
+    model::{Change, Error, ErrorKind, Interests, Json, Log, Progress, Result},
     wire::{Body, Codec, Era, Id, Kind, Message, Method, Replier, Revision, ServerNotice, split},
 };
 
@@ -173,7 +173,14 @@ impl Inbox {
     }
 
     fn deliver_one(self: &Arc<Self>, json: &Json, via: Option<u64>) -> Result<()> {
-        let message = Message::parse(json).map_err(|(_, error)| error)?;
+        let message = Message::parse(json).map_err(|(_, error)| {
+            let id = Id::salvage(json, false).and_then(|id| id.as_number());
+            if let Some(waiter) = id.and_then(|id| self.state.lock().waiting.remove(&id)) {
+                let why = format!("The server's reply cannot be read: {error}");
+                waiter.reply.send(Err(Error::new(ErrorKind::Parse, why))).ok();
+            }
+            error
+        })?;
         match &message.kind {
             Kind::Response { id, outcome } => {
                 // An error that names no request is for the one that it came in answer to.

@@ -16,7 +16,13 @@ mod progress;
 mod remote;
 mod tasks;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use ahash::HashMap;
 pub use builder::Builder;
@@ -52,6 +58,8 @@ struct Inner {
     options: Arc<Options>,
     opened: RwLock<Arc<Opened>>,
     reopening: tokio::sync::Mutex<()>,
+    /// The server has refused the revision that was settled on.
+    is_outdated: AtomicBool,
     /// The tools as last listed, which say what goes in headers, what runs as a task, and what
     /// comes out.
     tools: RwLock<Option<HashMap<String, Arc<Listed>>>>,
@@ -190,8 +198,11 @@ impl Client {
     }
 
     /// Whether the connection is over for good, as when a child has exited.
+    ///
+    /// That is so too once the server has turned off the revision that was settled on, unless it
+    /// was pinned. Calls in progress go on; connect again for new ones.
     pub fn is_closed(&self) -> bool {
-        self.0.inbox.failure().is_some()
+        self.0.inbox.failure().is_some() || self.0.is_outdated.load(Ordering::Relaxed)
     }
 
     /// Whether the server's questions say which call they belong to. A legacy server's do not,

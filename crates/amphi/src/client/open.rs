@@ -132,8 +132,8 @@ impl Opening {
 
     pub(super) fn into_client(self, opened: Opened) -> Client {
         let Self { options, inbox, link } = self;
-        let (opened, (tools, reopening)) = (Arc::new(opened).into(), <_>::default());
-        Client(Arc::new(Inner { link, inbox, options, opened, tools, reopening }))
+        let (opened, (tools, reopening, is_outdated)) = (Arc::new(opened).into(), <_>::default());
+        Client(Arc::new(Inner { link, inbox, options, opened, tools, reopening, is_outdated }))
     }
 
     fn without_tasks(&self, codec: &Codec) -> Json {

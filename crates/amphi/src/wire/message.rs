@@ -70,15 +70,15 @@ impl Id {
         (text.starts_with('"') || integer() || whole()).then_some(Self(json))
     }
 
-    /// The id of a request that cannot be served, so that its sender does not wait in vain.
-    fn salvage(message: &Json) -> Option<Self> {
+    /// The id of a request, or else of a reply, that cannot be read, so that nobody waits in vain.
+    pub(crate) fn salvage(message: &Json, of_request: bool) -> Option<Self> {
         #[derive(serde::Deserialize)]
-        struct Request {
+        struct Envelope {
             id: Json,
-            #[serde(rename = "method")]
-            _method: IgnoredAny,
+            method: Option<IgnoredAny>,
         }
-        Self::new(message.parse::<Request>().ok().filter(|_| message.is_object())?.id)
+        let Envelope { id, method } = message.parse().ok().filter(|_| message.is_object())?;
+        Self::new(id).filter(|_| method.is_some() == of_request)
     }
 
     pub(crate) fn number(number: u64) -> Self {
@@ -155,7 +155,7 @@ impl<'a> Message<'a> {
         });
         scanned
             .and_then(|_| scanner.end())
-            .map_err(|fault| (Id::salvage(source), unreadable(source, fault)))?;
+            .map_err(|fault| (Id::salvage(source, true), unreadable(source, fault)))?;
         let id = raw_id.and_then(|raw| Id::new(source.part(raw)));
         if jsonrpc.and_then(unquote).is_none_or(|version| version != "2.0") {
             return Err(invalid(id, r#"a message is an object whose `jsonrpc` is "2.0""#));

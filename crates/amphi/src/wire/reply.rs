@@ -268,6 +268,13 @@ impl Codec {
         data.into_iter().fold(Error::new(kind, message), Error::with_data)
     }
 
+    /// Whether `error` says that the server does not speak this revision. One that speaks no modern
+    /// revision has no code for that.
+    pub(crate) fn is_refused_by(&self, error: &Error) -> bool {
+        let says = || error.message().to_ascii_lowercase().contains("unsupported protocol version");
+        error.kind() == ErrorKind::UnsupportedVersion || (self.era == Era::Modern && says())
+    }
+
     /// Whether -32602 from `resources/read` is about the resource, and not about the request.
     fn means_not_found(&self, message: &str, data: Option<&Json>) -> bool {
         let message = message.to_ascii_lowercase();

@@ -89,3 +89,23 @@ async fn changes_are_heard_in_every_revision() {
         assert_eq!(soon(changes.next()).await, Some(Change::Tools), "{revision}");
     }
 }
+
+#[tokio::test]
+async fn a_client_whose_revision_is_turned_off_asks_to_be_connected_again() {
+    let (both, legacy) = (serve(server()).await, serve(server().revisions([LEGACY])).await);
+    let rolled_back = Arc::new(AtomicBool::new(false));
+    let is_off = rolled_back.clone();
+    let proxy = Proxy::new(&both, move |mut sent| {
+        if is_off.load(SeqCst) {
+            sent.upstream = legacy.trim_end_matches("/mcp").into();
+        }
+        async move { sent.forward().await }
+    })
+    .await;
+    let (free, held) =
+        (Client::connect(&proxy.url).await.unwrap(), pinned(&proxy.url, MODERN).await);
+    rolled_back.store(true, SeqCst);
+    assert!(!free.is_closed() && sum(&free).await.is_err() && free.is_closed());
+    assert!(sum(&held).await.is_err() && !held.is_closed());
+    assert_eq!(sum(&Client::connect(&proxy.url).await.unwrap()).await.unwrap(), "3");
+}

@@ -416,3 +416,12 @@ async fn unique_items_are_told_apart_by_value_in_linear_time() {
         assert_eq!(client.call("set", arguments).await.is_ok(), is_unique, "{items:.60}");
     }
 }
+
+#[tokio::test]
+async fn a_reply_that_nests_too_deep_fails_its_call_at_once() {
+    let deep: Json = format!(r#"{{"a":{}{}}}"#, "[".repeat(150), "]".repeat(150)).parse().unwrap();
+    let tool = Tool::new("deep", move || std::future::ready(deep.clone()));
+    for client in &clients(Server::new("test", "1").tool(tool)).await[2..] {
+        assert_eq!(client.call("deep", ()).await.unwrap_err().kind(), ErrorKind::Parse);
+    }
+}

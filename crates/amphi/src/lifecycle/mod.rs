@@ -17,7 +17,6 @@ mod stateless;
 mod tasks;
 
 pub(crate) use call::{Call, Exchange, Output};
-#[cfg(feature = "http")]
 pub(crate) use calls::Permit;
 #[cfg(feature = "http")]
 pub(crate) use deployment::items;

@@ -73,7 +73,7 @@ const PROBES: &[Probe] = &[
         body: |size| {
             message("resources/read", &format!(r#""uri":"probe://items/{}""#, "x".repeat(size)))
         },
-        below: (64 << 10, r#""text":"item xxx"#),
+        below: ((64 << 10) - "probe://items/".len(), r#""text":"item xxx"#),
         above: Some((NEARLY, "-32002")),
     },
     Probe {
@@ -209,7 +209,7 @@ async fn subscriptions(server: &Server, http: Http) -> Result<String> {
 }
 
 async fn headers(server: &Server) -> Result<String> {
-    for (http, below, above) in [(Http::One, 400_000, 1_000_000), (Http::Two, 15_000, 50_000)] {
+    for (http, below, above) in [(Http::One, 400_000, 1_000_000), (Http::Two, 60_000, 200_000)] {
         let send = async |size| {
             let headers = [("x-padding", &*"x".repeat(size))];
             server.client(http).await?.send("POST", &headers, sum(r#""x":0"#).into()).await
@@ -221,7 +221,7 @@ async fn headers(server: &Server) -> Result<String> {
         }
     }
     server.bystander().await?;
-    Ok("400,000 bytes pass on HTTP/1.1 and 15,000 on HTTP/2; far more are refused".into())
+    Ok("400,000 bytes pass on HTTP/1.1 and 60,000 on HTTP/2; far more are refused".into())
 }
 
 async fn lines(server: &mut Server) -> Result<String> {

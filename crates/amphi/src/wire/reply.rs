@@ -271,8 +271,11 @@ impl Codec {
     /// Whether `error` says that the server does not speak this revision. One that speaks no modern
     /// revision has no code for that.
     pub(crate) fn is_refused_by(&self, error: &Error) -> bool {
-        let says = || error.message().to_ascii_lowercase().contains("unsupported protocol version");
-        error.kind() == ErrorKind::UnsupportedVersion || (self.era == Era::Modern && says())
+        // Only the start of a message is the server's own: the rest can quote a caller.
+        let message = error.message().to_ascii_lowercase();
+        let says =
+            message.trim_start_matches("bad request: ").starts_with("unsupported protocol version");
+        error.kind() == ErrorKind::UnsupportedVersion || (self.era == Era::Modern && says)
     }
 
     /// Whether -32602 from `resources/read` is about the resource, and not about the request.

@@ -104,6 +104,7 @@ async fn a_client_whose_revision_is_turned_off_asks_to_be_connected_again() {
     .await;
     let (free, held) =
         (Client::connect(&proxy.url).await.unwrap(), pinned(&proxy.url, MODERN).await);
+    assert!(free.call("Unsupported protocol version", ()).await.is_err());
     rolled_back.store(true, SeqCst);
     assert!(!free.is_closed() && sum(&free).await.is_err() && free.is_closed());
     assert!(sum(&held).await.is_err() && !held.is_closed());

@@ -115,7 +115,8 @@ impl Program {
         let mut command = Command::new(&self.path);
         command
             .args(self.arguments.iter().map(place))
-            .env("XDG_STATE_HOME", state.path())
+            // A gateway's child gets the home folder, but not the variable for state.
+            .envs(["HOME", "XDG_STATE_HOME"].map(|name| (name, state.path())))
             .envs(environment.iter().copied());
         command.stdin(stdio()).stdout(stdio()).stderr(Stdio::null());
         pin(0)?;

@@ -2,6 +2,7 @@
 
 #![cfg(all(feature = "http", feature = "sqlite"))]
 
+mod approvals;
 mod arguments;
 mod catalog;
 mod eras;
@@ -15,6 +16,7 @@ mod misuse;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod questions;
+mod steps;
 mod streams;
 mod support;
 mod tasks;

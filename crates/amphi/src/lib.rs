@@ -57,6 +57,7 @@ pub use {schemars, serde, serde_json::json};
 /// For the code that the macros write, and for the command line.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::transport::stop_requested;
     /// Where this crate was compiled from, which `amphi new` makes a project depend on.
     pub const SOURCE_FOLDER: &str = env!("CARGO_MANIFEST_DIR");
 

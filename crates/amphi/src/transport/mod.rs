@@ -10,7 +10,7 @@ pub(crate) use line::Line;
 pub(crate) use outlet::Outlet;
 
 /// Resolves when the process is asked to stop. The handlers are in place once this returns.
-pub(crate) fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
+pub fn stop_requested() -> std::io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     {
         use tokio::signal::unix::{SignalKind, signal};

@@ -9,7 +9,10 @@ use jsonschema::{
 use jsonschema_value::LazyInstance;
 use serde_json::{Number, Value};
 
-use crate::text::{Children, Node, Tape};
+use crate::{
+    model::Json,
+    text::{Children, Node, Tape},
+};
 
 pub(super) struct Indexed;
 
@@ -28,7 +31,7 @@ impl json::Json for Indexed {
     }
 
     fn with_string_node<T>((): &mut (), string: &str, with: impl FnOnce(Node<'_>) -> T) -> T {
-        with(Tape::of_string(&Value::from(string).to_string()).root())
+        with(Tape::of_string(Json::string(string).as_str()).root())
     }
 }
 
